@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.20)
+project(tolva VERSION 0.1.0 LANGUAGES CXX)
+
+option(TOLVA_PYTHON "Build the Python module" ${SKBUILD})
+option(TOLVA_TESTS "Build the C++ tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/InstructionSets.cmake)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# What all of the project's own code is compiled with.
+add_library(tolva_internal INTERFACE)
+list(JOIN TOLVA_ISAS "," built_isas)
+target_include_directories(tolva_internal INTERFACE include src)
+target_compile_definitions(tolva_internal INTERFACE "TOLVA_BUILT_ISAS=${built_isas}")
+target_compile_options(tolva_internal INTERFACE -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi
+                                                -fno-math-errno -ffp-contract=fast)
+
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS src/*.cpp)
+set(isa_sources ${common_sources})
+list(FILTER common_sources EXCLUDE REGEX "\\.isa\\.cpp$")
+list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.cpp$")
+
+add_library(tolva_common OBJECT ${common_sources})
+target_link_libraries(tolva_common PRIVATE tolva_internal OpenMP::OpenMP_CXX)
+# Planning gains nothing from -O3 but a longer build.
+target_compile_options(tolva_common PRIVATE $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(src/core/message.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                            TOLVA_VERSION="${PROJECT_VERSION}")
+
+# The order matters: of several copies of an inline function the linker keeps the first, which must be the one
+# that every processor can run.
+set(tolva_objects $<TARGET_OBJECTS:tolva_common>)
+if(isa_sources)
+  foreach(isa IN LISTS TOLVA_ISAS)
+    add_library(tolva_${isa} OBJECT ${isa_sources})
+    target_link_libraries(tolva_${isa} PRIVATE tolva_internal)
+    target_compile_options(tolva_${isa} PRIVATE ${isa_flags_${isa}})
+    target_compile_definitions(tolva_${isa} PRIVATE TOLVA_COMPILED_ISA=${isa} TOLVA_ISA_NAMESPACE=isa_${isa})
+    list(APPEND tolva_objects $<TARGET_OBJECTS:tolva_${isa}>)
+  endforeach()
+endif()
+set(tolva_system_libraries OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(tolva SHARED ${tolva_objects})
+target_include_directories(tolva PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(tolva PUBLIC cxx_std_20)
+target_link_libraries(tolva PRIVATE ${tolva_system_libraries})
+target_link_options(tolva PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map -Wl,-z,defs
+                    -Wl,--gc-sections)
+
+if(TOLVA_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  add_subdirectory(python)
+endif()
+
+if(TOLVA_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,111 @@
+// Tensor contractions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tolva/context.hpp"
+#include "tolva/dtype.hpp"
+#include "tolva/export.hpp"
+#include "tolva/tensor.hpp"
+
+namespace tolva {
+
+inline constexpr int max_operands = 10000;
+
+/// Names a mode: any number from 0 up, or `ellipsis`. In a parsed equation it is the letter's code point.
+using Label = std::int32_t;
+inline constexpr Label ellipsis = -1;
+
+struct TOLVA_API Equation {
+  std::vector<std::vector<Label>> inputs;
+  /// Left out, it is the ellipsis and then the labels that occur once, in ascending order.
+  std::optional<std::vector<Label>> output;
+  /// How messages show label i. Labels past the end are shown as letters if parsed, else as numbers.
+  std::vector<std::string> names;
+  bool parsed = false;
+
+  Equation() = default;
+  Equation(std::vector<std::vector<Label>> inputs, std::optional<std::vector<Label>> output);
+  /// Parses UTF-8 text such as "ik,kj->ij".
+  Equation(std::string_view text);
+  Equation(const char* text) : Equation(std::string_view(text)) {}
+
+  /// The same contraction for operands of these ranks, with an explicit output and no ellipsis.
+  Equation resolve(std::span<const int> ranks) const;
+};
+
+enum class Optimize : std::uint8_t { automatic, greedy, optimal, none };
+enum class Precision : std::uint8_t { full, tf32 };
+
+/// Each entry names the positions to contract in the current list of operands; the result joins its end.
+using Path = std::vector<std::vector<int>>;
+
+struct EinsumOptions {
+  /// The type of the computation and of intermediates. By default the operands' promoted type.
+  std::optional<DType> dtype;
+  Optimize optimize = Optimize::automatic;
+  /// Used in place of a search.
+  std::optional<Path> path;
+  /// A bound on temporary bytes, met by slicing if need be.
+  std::optional<std::size_t> memory_limit;
+  Precision precision = Precision::full;
+  /// Time the candidate kernels at the first run and keep the best. Results may then differ in rounding
+  /// from one process to the next.
+  bool autotune = false;
+};
+
+/// Checks the operands against the equation and gives the result's shape. No data is read.
+TOLVA_API Dims einsum_shape(const Equation& equation, std::span<const TensorView> operands);
+
+/// out = alpha * contraction + beta * out. With beta = 0, `out` is not read.
+TOLVA_API void einsum(const Equation& equation, std::span<const TensorView> operands, const TensorView& out,
+                      Scalar alpha = 1, Scalar beta = 0, const EinsumOptions& options = {},
+                      const Context& context = {});
+
+namespace detail::einsum {
+class PlanState;
+}
+
+/// A contraction prepared for operands of fixed shapes, types and device, with any strides and alignment.
+/// Copies share their state, and any number of threads may run one plan at once.
+class TOLVA_API Plan {
+ public:
+  /// No data is read, so the operands' pointers may be null.
+  Plan(const Equation& equation, std::span<const TensorView> operands, const EinsumOptions& options = {});
+
+  void run(std::span<const TensorView> operands, const TensorView& out, Scalar alpha = 1, Scalar beta = 0,
+           const Context& context = {}) const;
+
+  const Dims& shape() const;
+  DType dtype() const;
+  const Path& path() const;
+  /// Real floating-point operations: a real multiply-add counts 2 and a complex one 8.
+  double flops() const;
+  /// Temporary bytes for operands laid out as the constructor's were, and a new row-major result.
+  std::size_t workspace_bytes() const;
+  /// Temporary bytes for exactly this call.
+  std::size_t workspace_bytes(std::span<const TensorView> operands, const TensorView& out,
+                              Scalar beta = 0) const;
+  /// The order, and the kernel chosen for each step.
+  std::string describe() const;
+
+ private:
+  std::shared_ptr<const detail::einsum::PlanState> state_;
+};
+
+/// Contracts the modes `axes_a` of `a` with the modes `axes_b` of `b`. Negative axes count from the end.
+TOLVA_API void tensordot(const TensorView& a, const TensorView& b, std::span<const int> axes_a,
+                         std::span<const int> axes_b, const TensorView& out, const Context& context = {});
+
+/// Copies `a` with mode `axes[i]` as mode i of `out`.
+TOLVA_API void transpose(const TensorView& a, std::span<const int> axes, const TensorView& out,
+                         const Context& context = {});
+
+}  // namespace tolva

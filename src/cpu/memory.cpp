@@ -1,0 +1,83 @@
+#include "cpu/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "core/message.hpp"
+#include "core/mutex.hpp"
+#include "core/numeric.hpp"
+
+namespace tolva::detail::cpu {
+namespace {
+
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+constexpr std::size_t max_kept_bytes = std::size_t{512} << 20;
+
+struct Block {
+  std::byte* memory = nullptr;
+  std::size_t capacity = 0;
+};
+
+struct Pool {
+  ForkSafeMutex mutex;
+  std::array<Block, 4> blocks;
+};
+
+Pool& pool() {
+  static Pool* const instance = new Pool;
+  return *instance;
+}
+
+Block take_smallest_fit(std::size_t bytes) {
+  Pool& kept = pool();
+  const std::lock_guard lock(kept.mutex);
+  Block* best = nullptr;
+  for (Block& block : kept.blocks) {
+    if (block.capacity >= bytes && (best == nullptr || block.capacity < best->capacity)) best = &block;
+  }
+  return best != nullptr ? std::exchange(*best, {}) : Block{};
+}
+
+}  // namespace
+
+void ReleaseBuffer::operator()(std::byte* memory) const {
+  Block released{memory, capacity};
+  {
+    Pool& kept = pool();
+    const std::lock_guard lock(kept.mutex);
+    Block& smallest = *std::ranges::min_element(kept.blocks, {}, &Block::capacity);
+    std::size_t total = capacity - smallest.capacity;
+    for (const Block& block : kept.blocks) total += block.capacity;
+    if (smallest.capacity < capacity && total <= max_kept_bytes) std::swap(smallest, released);
+  }
+  std::free(released.memory);
+}
+
+Buffer allocate(std::size_t bytes) {
+  if (bytes == 0) return {};
+  Block block = take_smallest_fit(bytes);
+  if (block.memory == nullptr) {
+    const std::size_t alignment = bytes >= huge_page ? huge_page : 256;
+    block.capacity = round_up(std::min(bytes, SIZE_MAX / 2), alignment);
+    block.memory = static_cast<std::byte*>(std::aligned_alloc(alignment, block.capacity));
+    if (block.memory == nullptr) {
+      fail<MemoryError>("cannot allocate ", format_bytes(static_cast<double>(bytes)), " of temporary memory");
+    }
+    advise_huge_pages(block.memory, block.capacity);
+  }
+  return {block.memory, ReleaseBuffer{block.capacity}};
+}
+
+void advise_huge_pages(void* memory, std::size_t bytes) {
+  const std::size_t lead = -reinterpret_cast<std::uintptr_t>(memory) % huge_page;
+  if (bytes < lead + huge_page) return;
+  madvise(static_cast<std::byte*>(memory) + lead, (bytes - lead) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
+}  // namespace tolva::detail::cpu

@@ -1,0 +1,179 @@
+// Everything that needs PTX, so that a host compiler can stand in for this one file. CUDA's own built-ins
+// (threadIdx, __syncthreads, __shfl_sync, atomicAdd, the math functions) are used directly.
+#pragma once
+
+/// Defines a kernel whose body sees its one argument as `params`.
+#define TOLVA_KERNEL(name, Params, max_threads, min_blocks)             \
+  extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) \
+      name(const __grid_constant__ Params params)
+
+#define TOLVA_DEVICE __device__ __forceinline__
+
+namespace tolva::device {
+
+/// The launch's dynamic shared memory.
+TOLVA_DEVICE char* dynamic_shared() {
+  extern __shared__ __align__(1024) char memory[];
+  return memory;
+}
+
+TOLVA_DEVICE float half_bits_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+TOLVA_DEVICE unsigned short float_to_half_bits(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+TOLVA_DEVICE unsigned short float_to_bfloat16_bits(float value) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+/// Rounds two floats to a pair of half numbers in one word, `low` first in memory.
+template <bool bfloat>
+TOLVA_DEVICE unsigned pack_halves(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned pair;
+  if constexpr (bfloat) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  if constexpr (bfloat) return float_to_bfloat16_bits(low) | unsigned(float_to_bfloat16_bits(high)) << 16;
+  return float_to_half_bits(low) | unsigned(float_to_half_bits(high)) << 16;
+#endif
+}
+
+TOLVA_DEVICE unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts a copy of 4, 8 or 16 aligned bytes from global to shared memory. Unless `valid`, zeros are written
+/// and `source` is not read. The data has arrived after commit_copies(), wait_copies() and a barrier.
+template <int bytes>
+TOLVA_DEVICE void copy_async(void* target, const void* source, bool valid = true) {
+#if __CUDA_ARCH__ >= 800
+  const int size = valid ? bytes : 0;
+  if constexpr (bytes == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+                 "l"(source), "r"(size));
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(shared_address(target)),
+                 "l"(source), "n"(bytes), "r"(size));
+  }
+#else
+  struct alignas(bytes) Chunk {
+    unsigned words[bytes / 4];
+  };
+  *static_cast<Chunk*>(target) = valid ? *static_cast<const Chunk*>(source) : Chunk{};
+#endif
+}
+
+/// Closes the group of copies that this thread has started.
+TOLVA_DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits until at most `pending` of this thread's groups are in flight.
+template <int pending>
+TOLVA_DEVICE void wait_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
+}
+
+/// ldmatrix: the warp loads `count` (2 or 4) 8x8 matrices of 16-bit elements. Lane 8i + r gives row r of
+/// matrix i, and lane l receives elements (l / 4, 2 (l % 4)) and the next of each, or of its transpose.
+template <bool transposed, int count>
+TOLVA_DEVICE void load_matrices(unsigned (&fragment)[count], const void* row) {
+  const unsigned address = shared_address(row);
+  if constexpr (count == 4 && transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(address)
+                 : "memory");
+  } else if constexpr (count == 4) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(address)
+                 : "memory");
+  } else if constexpr (transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(fragment[0]), "=r"(fragment[1])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(fragment[0]), "=r"(fragment[1])
+                 : "r"(address)
+                 : "memory");
+  }
+}
+
+// The warp-wide products c += a * b below need compute capability 8.0. With g = lane / 4 and t = lane % 4,
+// a 16x8 `c` holds (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
+
+/// m16n8k16 on pairs of halves. `a` holds (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8) and `b` holds
+/// (2t, g), (2t + 8, g), each paired with the next element along k.
+template <bool bfloat>
+TOLVA_DEVICE void mma_half(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  if constexpr (bfloat) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  }
+}
+
+/// Rounds to the 10-bit significand that mma_tf32() reads.
+TOLVA_DEVICE unsigned to_tf32(float value) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+/// m16n8k8. `a` holds (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4) and `b` holds (t, g), (t + 4, g).
+TOLVA_DEVICE void mma_tf32(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+/// m16n8k4. `a` holds (g, t), (g + 8, t) and `b` holds (t, g).
+TOLVA_DEVICE void mma_double(double (&c)[4], const double (&a)[2], double b) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a[0]), "d"(a[1]), "d"(b));
+#else
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(c[2 * half]), "+d"(c[2 * half + 1])
+        : "d"(a[half]), "d"(b));
+  }
+#endif
+}
+
+}  // namespace tolva::device
