@@ -32,7 +32,18 @@ set(isa_sources ${common_sources})
 list(FILTER common_sources EXCLUDE REGEX "\\.isa\\.cpp$")
 list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.cpp$")
 
-add_library(tolva_common OBJECT ${common_sources})
+# GPU kernels are compiled at run time, so the library holds their text.
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS src/*.cuh)
+set(embedded_headers ${PROJECT_BINARY_DIR}/embedded_headers.cpp)
+add_custom_command(
+  OUTPUT ${embedded_headers}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${device_headers}"
+          -DOUTPUT=${embedded_headers} -P ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake
+  DEPENDS ${device_headers} cmake/EmbedHeaders.cmake
+  COMMENT "Embedding the device headers"
+  VERBATIM)
+
+add_library(tolva_common OBJECT ${common_sources} ${embedded_headers})
 target_link_libraries(tolva_common PRIVATE tolva_internal OpenMP::OpenMP_CXX)
 # Planning gains nothing from -O3 but a longer build.
 target_compile_options(tolva_common PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "tolva/export.hpp"
+
 namespace tolva::detail::cuda {
 
 /// What planning needs to know about a GPU. The defaults describe an H100, for plans made without one.
@@ -20,8 +22,11 @@ struct DeviceInfo {
   std::size_t memory_bytes = std::size_t{80} << 30;
 };
 
+/// Throws an error that says why if there is no driver.
+TOLVA_API int device_count();
+
 /// Loads the driver on first use. Throws an error that says why if there is no such device.
-const DeviceInfo& device_info(int index);
+TOLVA_API const DeviceInfo& device_info(int index);
 
 /// Where work is queued. Each function that takes one makes the device's primary context current while it
 /// runs, and leaves the thread's context as it was.
@@ -43,15 +48,15 @@ class DeviceGuard {
 };
 
 /// Stream-ordered memory, aligned to 256 bytes. Throws a MemoryError if there is none.
-void* allocate(std::size_t bytes, Stream stream);
-void release(void* memory, Stream stream) noexcept;
+TOLVA_API void* allocate(std::size_t bytes, Stream stream);
+TOLVA_API void release(void* memory, Stream stream) noexcept;
 
 /// Copies between any two of host and device memory, in stream order.
-void copy_bytes(void* target, const void* source, std::size_t bytes, Stream stream);
-void fill_bytes(void* target, std::uint8_t value, std::size_t bytes, Stream stream);
-void synchronize(Stream stream);
+TOLVA_API void copy_bytes(void* target, const void* source, std::size_t bytes, Stream stream);
+TOLVA_API void fill_bytes(void* target, std::uint8_t value, std::size_t bytes, Stream stream);
+TOLVA_API void synchronize(Stream stream);
 
 /// Whether the stream is recording a CUDA graph, during which nothing may wait for it.
-bool is_capturing(Stream stream);
+TOLVA_API bool is_capturing(Stream stream);
 
 }  // namespace tolva::detail::cuda

@@ -33,7 +33,7 @@ struct KernelSource {
 
 /// A cheap handle, safe to copy and to use from many threads. Making one needs no GPU. The first launch on a
 /// device takes the code from the process's cache, the disk cache or NVRTC; equal sources compile once.
-class Kernel {
+class TOLVA_API Kernel {
  public:
   explicit Kernel(KernelSource source);
 
@@ -47,7 +47,7 @@ class Kernel {
     launch_with(launch, arguments, stream);
   }
 
-  /// Launches with a pointer to the value of each argument.
+  /// Launches with a pointer to the value of each argument. An empty grid launches nothing.
   void launch_with(const Launch& launch, std::span<const void* const> arguments, Stream stream) const;
 
   /// How many blocks of this launch fit on one multiprocessor. Compiles the kernel if need be.
