@@ -71,7 +71,7 @@ target_link_libraries(tolva PRIVATE ${tolva_system_libraries})
 target_link_options(tolva PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map -Wl,-z,defs
                     -Wl,--gc-sections)
 
-if(TOLVA_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+if(TOLVA_PYTHON)
   add_subdirectory(python)
 endif()
 

@@ -1,0 +1,30 @@
+// Reads Python arrays as TensorViews, without copying them and without linking to their libraries.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "tolva/tensor.hpp"
+
+namespace tolva::python {
+
+namespace nb = nanobind;
+
+/// An array that Python code has described, with the object that keeps its memory alive.
+struct View {
+  TensorView tensor;
+  nb::object owner;
+};
+
+/// Reads a View, a NumPy array or a torch tensor into `view`, reusing its storage. Gives false for any other
+/// object, and for an array whose values a TensorView cannot express.
+bool read_array(nb::handle array, TensorView& view) noexcept;
+
+/// As read_array, but throws a TypeError.
+TensorView to_view(nb::handle array);
+
+/// torch's current stream on a GPU. A tensor must have been read before.
+void* torch_stream(Device device);
+
+void bind_arrays(nb::module_& module);
+
+}  // namespace tolva::python

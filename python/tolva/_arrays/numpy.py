@@ -1,0 +1,54 @@
+"""NumPy arrays."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tolva import _core
+from tolva._arrays.dtypes import ITEM_SIZES, numpy_dtype
+from tolva._arrays.library import Array, Library, register
+
+_CACHE_LINE = 64
+_ALIGN_FROM_BYTES = 1 << 18
+
+
+def aligned_empty(shape: Sequence[int], dtype: str) -> np.ndarray:
+    """An array that starts on a cache line. NumPy's own start 16 bytes in, which splits each wide store."""
+    memory = np.empty(math.prod(shape) * ITEM_SIZES[dtype] + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, numpy_dtype(dtype), memory.data, -_core.View.of(memory).address % _CACHE_LINE)
+
+
+class NumPy(Library):
+    name = "NumPy"
+
+    def device(self, array: Array) -> str:
+        return "cpu"
+
+    def adopt(self, array: Array) -> Array:
+        if type(array) is not np.ndarray:
+            if isinstance(array, np.ma.MaskedArray):
+                raise TypeError("masked arrays are not supported, since the mask would be lost")
+            array = np.asarray(array)
+        return array if _core.is_readable(array) else array.astype(array.dtype.newbyteorder("="))
+
+    def view(self, array: Array) -> Array:
+        return array
+
+    def from_numpy(self, array: np.ndarray, device: str) -> Array:
+        return array
+
+    def empty(self, shape: Sequence[int], dtype: str, device: str) -> Array:
+        if math.prod(shape) * ITEM_SIZES[dtype] >= _ALIGN_FROM_BYTES:
+            return aligned_empty(shape, dtype)
+        return np.empty(shape, numpy_dtype(dtype))
+
+    def writable(self, out: Array) -> Array:
+        if not out.flags.writeable:
+            raise ValueError("it is read-only")
+        buffer = self.adopt(out)
+        return out if _core.is_readable(out) else buffer
+
+
+NUMPY = NumPy()
+register(np.ndarray, NUMPY)

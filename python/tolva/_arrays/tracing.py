@@ -1,0 +1,36 @@
+"""Keeps torch.compile's bytecode tracer out of tolva's own Python code."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def is_compiling() -> bool:
+    """Whether the caller is being read by torch.compile's bytecode tracer, rather than run."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def traceable(function: _Function) -> _Function:
+    """Makes a function one node to the bytecode tracer, which cannot follow calls into the core.
+
+    The compiler's later stages run the function on fake tensors and record the operators that it calls. So it
+    may use any Python, and any autograd.Function. It must take and return only tensors, constants and tuples
+    or lists of them, and be given every tensor that it uses.
+    """
+    key = f"{function.__module__}.{function.__qualname__}"
+    FUNCTIONS[key] = function
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            from tolva.torch._graph import call_in_graph
+
+            return call_in_graph(key, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(_Function, wrapper)

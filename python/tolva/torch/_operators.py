@@ -1,0 +1,107 @@
+"""What every family needs to be at home in PyTorch.
+
+An operation is three layers, each skipped when it has nothing to do:
+
+    a function marked `traceable`       hides the rest from torch.compile's bytecode tracer
+    an autograd.Function, run by `apply`    backward, jvp and vmap
+    an operator made by `operator`      what the compiler records, and tensor subclasses see
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_library = torch.library.Library("tolva", "FRAGMENT")
+
+
+def _tensors(arguments: Iterable[Any]) -> Iterator[Tensor]:
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            yield argument
+        elif isinstance(argument, (list, tuple)):
+            yield from (item for item in argument if isinstance(item, Tensor))
+
+
+def is_intercepted() -> bool:
+    """Whether a transform, a dispatch mode or a tracer must see each operator."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
+
+
+def is_plain(*arguments: Any) -> bool:
+    """Whether the core may work on the tensors' memory behind the dispatcher's back."""
+    if is_intercepted():
+        return False
+    try:
+        # Meta tensors and lazy zeros have a null pointer; wrappers have none, and raise.
+        return all(type(tensor) in _PLAIN_TYPES and tensor.data_ptr() for tensor in _tensors(arguments))
+    except RuntimeError:
+        return False
+
+
+def is_differentiated(*arguments: Any) -> bool:
+    """Whether backward mode, forward mode or a torch.func transform follows any of the tensors."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors(arguments)):
+        return True
+    return forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(tensor).tangent is not None for tensor in _tensors(arguments)
+    )
+
+
+def operator(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Registers tolva::<schema>, which has no derivative, and gives a function that calls it.
+
+    `run` works on real tensors. `fake` gives empty results with the same shapes, types and strides.
+    """
+    name = schema.partition("(")[0]
+    # The strides of a result may follow those of an input, so the compiler must leave them as traced.
+    _library.define(schema, tags=(torch.Tag.needs_fixed_stride_order, torch.Tag.pt2_compliant_tag))
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"tolva::{name}", fake, lib=_library)
+    overload = getattr(torch.ops.tolva, name).default
+
+    def call(*arguments: Any) -> Any:
+        return run(*arguments) if is_plain(*arguments) else overload(*arguments)
+
+    return call
+
+
+def apply(function: Any, *arguments: Any) -> Any:
+    """`function.apply(*arguments)` for an autograd.Function with setup_context, without its overhead."""
+    if not is_differentiated(*arguments):
+        return function.forward(*arguments)
+    if not is_plain(*arguments):
+        return function.apply(*arguments)
+    # Function.apply binds the arguments with inspect.signature on every call, and then does this.
+    return super(torch.autograd.Function, function).apply(*arguments)
+
+
+def refuse_gradients_with_out(operation: str, *arguments: Any) -> None:
+    if is_differentiated(*arguments):
+        raise ValueError(f"{operation}: out= does not go with gradients or torch.func transforms")
+
+
+def autocast(tensors: Sequence[Any], device: str) -> list[Any]:
+    """The tensors as autocast would pass them to a matrix product. Other values are left alone."""
+    kind = device.partition(":")[0]
+    if kind == "meta" or not torch.is_autocast_enabled(kind):
+        return list(tensors)
+    dtype = torch.get_autocast_dtype(kind)
+    return [
+        t.to(dtype) if isinstance(t, Tensor) and t.is_floating_point() and t.dtype != torch.float64 else t
+        for t in tensors
+    ]
+
+
+def batch_first(tensor: Tensor, dim: int | None, batch_size: int) -> Tensor:
+    """For vmap rules: a view with the mapped axis first, repeated if the tensor is not mapped."""
+    return tensor.expand(batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
