@@ -1,0 +1,3 @@
+from tolva._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+"""The command `tolva`."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import tolva
+from tolva._bench import FAMILIES, Options
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+    return text
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    tolva.show_config()
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    from tolva._bench.main import run
+
+    peers = None if arguments.peers is None else re.findall(r"[^,\s]+", arguments.peers.lower())
+    options = Options(
+        arguments.device, arguments.quick, arguments.suites, arguments.cases, peers, arguments.matrices
+    )
+    if wrong := run(
+        [arguments.family] if arguments.family else FAMILIES, options, arguments.json, arguments.plot
+    ):
+        raise RuntimeError(f"bench: {wrong} results are wrong")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tolva", description=tolva.__doc__)
+    parser.add_argument("--version", action="version", version=f"tolva {tolva.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    info = commands.add_parser("info", help="report the CPU path, the GPUs and the CUDA libraries")
+    info.set_defaults(run=_info)
+
+    bench = commands.add_parser("bench", help="time tolva beside the installed peers and the roofline")
+    bench.set_defaults(run=_bench)
+    bench.add_argument("family", nargs="?", choices=FAMILIES, help="by default, all")
+    bench.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    bench.add_argument("--quick", action="store_true", help="fewer cases and fewer runs of each")
+    bench.add_argument("--suites", type=_pattern, default="", metavar="REGEX", help="only suites so named")
+    bench.add_argument("--cases", type=_pattern, default="", metavar="REGEX", help="only cases so named")
+    bench.add_argument("--peers", metavar="LIST", help="only these peers, such as torch,jax; or none")
+    bench.add_argument("--matrices", metavar="FOLDER", help="Matrix Market files for the sparse family")
+    bench.add_argument("--json", type=Path, metavar="FILE", help="write every measurement")
+    bench.add_argument("--plot", type=Path, metavar="FILE", help="draw the results, as PNG, SVG or PDF")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (ValueError, TypeError, MemoryError, RuntimeError, OSError) as error:
+        print(f"tolva: {error}", file=sys.stderr)
+        return 1
+    return 0
