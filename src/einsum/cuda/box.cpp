@@ -1,0 +1,179 @@
+#include "einsum/cuda/box.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "core/numeric.hpp"
+
+namespace tolva::detail::einsum::gpu {
+namespace {
+
+int largest_divisor(int value, int limit) {
+  if (value <= limit) return value;
+  if (std::has_single_bit(static_cast<unsigned>(value))) return static_cast<int>(std::bit_floor(static_cast<unsigned>(limit)));
+  while (value % limit != 0) --limit;
+  return limit;
+}
+
+}  // namespace
+
+void Digits::append(int mode, int size, int step) {
+  if (size == 1) return;
+  digits.push_back({mode, count, size, step});
+  count *= size;
+}
+
+int Digits::position(int index, const LocalStrides& strides) const {
+  int total = 0;
+  for (const Digit& digit : digits) total += index / digit.divisor % digit.size * digit.step * strides[digit.mode];
+  return total;
+}
+
+Digits number_points(std::span<const int> modes, const Box& box) {
+  Digits points;
+  for (const int mode : modes) points.append(mode, box[mode], 1);
+  return points;
+}
+
+Walk make_walk(const Order& modes, const Box& box, int width, int threads) {
+  Walk walk{modes, width};
+  for (const int mode : modes) {
+    const int step = std::exchange(width, 1);
+    const int runs = box[mode] / step;
+    const int across = largest_divisor(runs, threads / walk.threads.count);
+    walk.threads.append(mode, across, step);
+    walk.repeats.append(mode, runs / across, step * across);
+  }
+  return walk;
+}
+
+int walk_threads(const Order& modes, const Box& box, int width, int threads) {
+  int used = 1;
+  for (const int mode : modes) {
+    const int step = std::exchange(width, 1);
+    if (box[mode] > step) used *= largest_divisor(box[mode] / step, threads / used);
+  }
+  return used;
+}
+
+Footprint::Footprint(const Problem& problem, int slot, FunctionRef<bool(const Loop&)> wanted)
+    : modes_(problem.order(slot)),
+      item_bytes_(item_size(problem.tensors[slot].dtype)),
+      width_(problem.vector_width(slot)),
+      // Pointers that are aligned to 16 bytes nearly always come from an allocator, and are aligned further.
+      alignment_(problem.tensors[slot].alignment == 16 ? 32 : problem.tensors[slot].alignment),
+      bytes_(problem.bytes(slot)) {
+  std::int64_t run = 1;
+  for (const int mode : modes_) {
+    const Loop& loop = problem.loops[mode];
+    if (std::abs(loop.stride[slot]) != run) break;
+    dense_.push_back(loop.extent);
+    run *= loop.extent;
+  }
+  for (int mode = 0; mode < problem.mode_count(); ++mode) {
+    if (problem.loops[mode].stride[slot] == 0 && wanted(problem.loops[mode])) modes_.push_back(mode);
+  }
+}
+
+int Footprint::width(const Box& box) const {
+  return modes_.empty() ? 1 : std::min(width_, box[modes_[0]] & -box[modes_[0]]);
+}
+
+double Footprint::run_bytes(const Box& box) const {
+  std::int64_t run = item_bytes_;
+  for (std::size_t index = 0; index < dense_.size(); ++index) {
+    const int side = box[modes_[index]];
+    run *= std::min<std::int64_t>(side, dense_[index]);
+    if (side < dense_[index]) break;
+  }
+  return static_cast<double>(run);
+}
+
+double Footprint::sector_bytes(double run) const {
+  // Runs start at multiples of their own length and of the shortest row that holds more than one.
+  const auto length = static_cast<std::int64_t>(run);
+  std::int64_t row = item_bytes_;
+  for (const std::int64_t extent : dense_) {
+    if (row > length) break;
+    row *= extent;
+  }
+  const std::int64_t starts = length | row | alignment_;
+  return run + 32 - static_cast<double>(starts & -starts);
+}
+
+double volume(std::span<const int> modes, const Box& box) {
+  double total = 1;
+  for (const int mode : modes) total *= box[mode];
+  return total;
+}
+
+double box_count(const Problem& problem, const Box& box, bool summed) {
+  double count = 1;
+  for (int mode = 0; mode < problem.mode_count(); ++mode) {
+    const Loop& loop = problem.loops[mode];
+    if (loop.summed == summed) count *= static_cast<double>(ceil_div(loop.extent, box[mode]));
+  }
+  return count;
+}
+
+std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longest, int summed_overhang) {
+  const bool large = problem.total_bytes() + problem.points() / 16 > 8e6;
+  std::vector<std::vector<int>> sides;
+  for (const Loop& loop : problem.loops) {
+    const std::int64_t reach = loop.summed ? std::max<std::int64_t>(loop.extent, summed_overhang) : loop.extent;
+    std::vector<int>& list = sides.emplace_back();
+    for (int side = 1; side <= longest && side < 2 * reach; ++side) {
+      const int odd_part = side / (side & -side);
+      const bool divides = loop.extent % side == 0 && loop.extent <= (side % 4 == 0 ? 128 : 48);
+      const bool covers = side % 8 == 0 && odd_part <= 5 && side >= loop.extent && side < loop.extent * 3 / 2;
+      if (odd_part == 1 || (large && (divides || covers || (odd_part == 3 && side >= 48)))) list.push_back(side);
+    }
+  }
+  return sides;
+}
+
+void grow_box(Box& box, const Problem& problem, const Order& first, const Order& second, int target) {
+  for (bool turn = true; volume(first, box) < target; turn = !turn) {
+    const Order& modes = turn ? first : second;
+    const auto next = std::ranges::find_if(modes, [&](int mode) { return box[mode] < problem.loops[mode].extent; });
+    if (next == modes.end()) return;
+    box[*next] *= 2;
+  }
+}
+
+double refine_box(Box& box, const std::vector<std::vector<int>>& sides, FunctionRef<double(const Box&)> cost) {
+  double best = cost(box);
+  Box trial = box;
+  const auto consider = [&] {
+    const double found = cost(trial);
+    if (!(found < best * 0.998)) return;
+    best = found;
+    box = trial;
+  };
+  const int modes = static_cast<int>(box.size());
+  for (Box before; before != box;) {
+    before = box;
+    for (int mode = 0; mode < modes; ++mode) {
+      const Box base = trial = box;
+      for (const int side : sides[mode]) {
+        if (side == base[mode]) continue;
+        trial[mode] = side;
+        consider();
+        for (int other = 0; other < modes && side > base[mode]; ++other) {
+          // The other side shrinks so that the volume stays about the same.
+          const int room = base[other] * base[mode] * 5 / (4 * side);
+          if (other == mode || room == 0) continue;
+          trial[other] = *(std::ranges::upper_bound(sides[other], room) - 1);
+          if (trial[other] != base[other]) consider();
+          trial[other] = base[other];
+        }
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace tolva::detail::einsum::gpu

@@ -1,0 +1,57 @@
+// The time that a kernel should take, from the work it asks of each unit.
+//
+// Times are in clock cycles, and rates are those of one H100 multiprocessor. Other GPUs differ mostly in scale,
+// which changes no choice.
+#pragma once
+
+#include <limits>
+
+#include "einsum/cuda/box.hpp"
+
+namespace tolva::detail::einsum::gpu {
+
+inline constexpr double cycles_per_microsecond = 1750;
+inline constexpr double launch_cycles = 2.5 * cycles_per_microsecond;
+inline constexpr double impossible = std::numeric_limits<double>::infinity();
+
+/// Whether float64 runs on tensor cores at float32's rate, rather than at a sixty-fourth of it.
+inline bool has_fast_float64(const cuda::DeviceInfo& device) {
+  return device.arch == 80 || device.arch == 90 || device.arch == 100;
+}
+
+/// Multiply-adds per cycle on the ordinary arithmetic units.
+double scalar_rate(DType sum_type, const cuda::DeviceInfo& device);
+
+/// The cycles that moving this many bytes to or from device memory takes at best.
+double memory_cycles(double bytes, const cuda::DeviceInfo& device);
+
+/// The time of work that overlaps imperfectly.
+double overlapped(double first, double second);
+
+struct Work {
+  double blocks = 1;
+  int threads = 32;
+  int registers = 32;
+  double shared_bytes = 0;
+
+  /// Of the whole launch: bytes of device memory, and the separate runs that they come in.
+  double bytes = 0;
+  double read_runs = 0;
+  double write_runs = 0;
+
+  // Of one block.
+  double math_cycles = 0;
+  double instructions = 0;       ///< Counted per warp.
+  double load_store_cycles = 0;  ///< Of the unit that serves L1 and shared memory.
+  double l2_bytes = 0;
+  double round_trips = 1;  ///< Waits for memory that follow one another.
+
+  /// Counts a block's `times` visits to a tensor's box of `elements`, at `width` elements an access.
+  void add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times, bool writes);
+
+  /// How many blocks a multiprocessor holds at once; 0 if none fits.
+  int resident(const cuda::DeviceInfo& device) const;
+  double cycles(const cuda::DeviceInfo& device) const;
+};
+
+}  // namespace tolva::detail::einsum::gpu

@@ -1,0 +1,144 @@
+// The direct contraction: boxes of both inputs stream through shared memory, whatever their strides, and the
+// product leaves through shared memory in the output's own order.
+//
+// Within a box the modes fall into four groups: batch, rows (of a), columns (of b) and depth (summed).
+#pragma once
+
+#include "einsum/cuda/device/output.cuh"
+#include "einsum/cuda/device/shared.cuh"
+
+namespace tolva::device::einsum {
+
+/// An input's box as a batch of matrices in shared memory. `Factors` multiply it as it arrives.
+template <class Of_, class Path_, class Factors_, bool depth_major_, int pitch, int batch_pitch, int start>
+struct Panel {
+  using Of = Of_;
+  using Path = Path_;
+  using Factors = Factors_;
+  static constexpr bool depth_major = depth_major_;
+  static constexpr int begin = start;
+
+  static TOLVA_DEVICE int index(int batch, int line, int depth) {
+    return start + batch * batch_pitch + (depth_major ? line * pitch + depth : depth * pitch + line);
+  }
+};
+
+/// Multiplies the elements that this thread fetched, which it may read without a barrier.
+template <class Config, class Input, class... Factors>
+TOLVA_DEVICE void multiply_panel([[maybe_unused]] const typename Config::Params& params,
+                                 [[maybe_unused]] const Corner<Config>& corner,
+                                 [[maybe_unused]] typename Config::Type* stage, List<Factors...> /*factors*/) {
+  if constexpr (sizeof...(Factors) > 0) {
+    using Path = typename Input::Path;
+    using Sum = typename Config::Sum;
+    if (threadIdx.x >= Path::threads) return;
+    const auto multiply = [&]<class Factor>(List<Factor>) {
+      const Cursor<Config, Path, Factor> cursor(params, corner);
+      Pack<typename Config::Type, Path::width> factors[Path::repeats];
+#pragma unroll
+      for (int repeat = 0; repeat < Path::repeats; ++repeat) factors[repeat] = cursor.load(repeat);
+#pragma unroll
+      for (int repeat = 0; repeat < Path::repeats; ++repeat) {
+        auto* place = stage + Input::begin + Path::local(repeat);
+        auto run = convert_run<Sum>(load_pack<Path::width>(place));
+#pragma unroll
+        for (int item = 0; item < Path::width; ++item) {
+          // The panel is conjugated later if its input is, so the factor is conjugated in advance.
+          const Sum factor = value_of<Sum, Factor>(factors[repeat][item]);
+          run[item] = run[item] * (Input::Of::conj ? conjugate(factor) : factor);
+        }
+        store_pack(place, convert_run<typename Config::Type>(run));
+      }
+    };
+    (multiply(List<Factors>{}), ...);
+  }
+}
+
+template <class Config, class Engine>
+TOLVA_DEVICE void accumulate_steps(const typename Config::Params& params, const Corner<Config>& corner,
+                                   Engine& engine) {
+  using A = typename Config::A;
+  using B = typename Config::B;
+  constexpr int stages = Config::stages;
+  auto* shared = reinterpret_cast<typename Config::Type*>(dynamic_shared());
+  const StepRange range(params.header);
+
+  // Step s lives in stage s % stages. Each pass works on one step and starts fetching a later one.
+  int fetch_stage = 0;
+  int work_stage = 0;
+#pragma unroll 1
+  for (int step = 1 - stages; step < range.count; ++step) {
+    auto* current = shared + work_stage * Config::stage_size;
+    if (step >= 0) {
+      wait_copies<stages - 2>();
+      const auto here = Config::Steps::locate(params, range.first + step, corner);
+      multiply_panel<Config, A>(params, here, current, typename A::Factors{});
+      multiply_panel<Config, B>(params, here, current, typename B::Factors{});
+      __syncthreads();
+    }
+    if (step + stages - 1 < range.count) {
+      const auto ahead = Config::Steps::locate(params, range.first + step + stages - 1, corner);
+      auto* target = shared + fetch_stage * Config::stage_size;
+      fetch_box<Config, typename A::Path, typename A::Of, 0>(params, ahead, target + A::begin);
+      fetch_box<Config, typename B::Path, typename B::Of, 0>(params, ahead, target + B::begin);
+      fetch_stage = fetch_stage == stages - 1 ? 0 : fetch_stage + 1;
+    }
+    commit_copies();
+    if (step >= 0) {
+      if (engine.active()) engine.accumulate(current);
+      work_stage = work_stage == stages - 1 ? 0 : work_stage + 1;
+    }
+  }
+}
+
+template <class Config, class Engine>
+TOLVA_DEVICE void direct(const typename Config::Params& params) {
+  using Staged = typename Config::Staged;
+  using Store = typename Config::Store;
+  const Corner<Config> corner = locate_block<Config>(params);
+  Engine engine;
+  accumulate_steps(params, corner, engine);
+
+  // Where alpha is all that remains, sums are rounded before staging, which halves the traffic of half types.
+  auto* staged = reinterpret_cast<Staged*>(dynamic_shared());
+  __syncthreads();
+  if (engine.active()) {
+    engine.each_run([&](int batch, int row, int column, auto sums) {
+      constexpr int width = sizeof(sums) / sizeof(sums[0]);
+      if constexpr (Config::only_alpha) {
+#pragma unroll
+        for (int item = 0; item < width; ++item) sums[item] = times_alpha<Config>(params.header, sums[item]);
+      }
+      if ((!Config::spare_rows || row < Config::rows) && (!Config::spare_columns || column < Config::columns)) {
+        const int place = Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
+        write_shared<Config::write_stride>(staged + place, convert_run<Staged>(sums));
+      }
+    });
+  }
+  __syncthreads();
+
+  if (Store::threads < Config::threads && threadIdx.x >= Store::threads) return;
+  const auto values = [&](int repeat) {
+    return read_shared<Config::read_stride, Store::width>(staged + Store::local(repeat));
+  };
+  if constexpr (Config::only_alpha) {
+    Output<Config>(params, corner).store_unchanged(values);
+  } else {
+    Output<Config>(params, corner).store(values);
+  }
+}
+
+/// Which part of the box a worker, a thread or a warp, multiplies.
+template <class Config>
+struct Worker {
+  int row;
+  int column;
+  int batch;
+
+  TOLVA_DEVICE explicit Worker(unsigned index)
+      : row(int(index % Config::row_workers)),
+        column(int(index / Config::row_workers % Config::column_workers)),
+        batch(int(index / (Config::row_workers * Config::column_workers))) {}
+};
+
+}  // namespace tolva::device::einsum

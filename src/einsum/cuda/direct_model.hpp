@@ -1,0 +1,71 @@
+// What follows for the direct kernel from the choice of a box, and what it costs.
+#pragma once
+
+#include <array>
+
+#include "einsum/cuda/box.hpp"
+#include "einsum/cuda/cost.hpp"
+#include "einsum/cuda/direct_tiling.hpp"
+#include "einsum/cuda/groups.hpp"
+
+namespace tolva::detail::einsum::gpu {
+
+/// An input's box in shared memory. See Panel in device/direct.cuh.
+struct Panel {
+  int width = 1;  ///< Elements per access of global memory.
+  int run = 1;    ///< Adjacent lines that a thread of the scalar engine reads at once.
+  int pitch = 0;
+  int batch_pitch = 0;
+  int size = 0;
+};
+
+struct DirectShape {
+  Box box;
+  Tiling tiling;
+  int batches = 1;
+  int rows = 1;
+  int columns = 1;
+  int depth = 1;
+  int depth_run = 1;
+  std::array<Panel, 2> panels;
+  int stages = 2;
+  /// The stages that are ever filled.
+  int buffers = 1;
+  int splits = 1;
+  Work work;
+};
+
+class DirectModel {
+ public:
+  DirectModel(const Problem& problem, Engine engine, int sum_registers);
+
+  /// Fills in all of `shape` but its box, and returns the cycles.
+  double evaluate(const Box& box, DirectShape& shape);
+
+  /// A box of about this many rows, columns and depths.
+  Box start(int rows, int columns, int depth) const;
+
+  const Footprint& footprint(int slot) const { return footprints_[slot]; }
+  /// The order in which a group's points are numbered.
+  const Order& modes(Group group) const { return groups_[static_cast<std::size_t>(group)]; }
+  bool depth_major(int slot) const { return depth_major_[slot]; }
+  DType staged_type() const;
+
+ private:
+  Panel lay_out_panel(int slot, const Box& box, const DirectShape& shape) const;
+  bool count_work(const Box& box, double steps, DirectShape& shape) const;
+
+  const Problem& problem_;
+  Engine engine_;
+  Tiler tiler_;
+  std::array<Footprint, 3> footprints_;
+  std::array<Order, 4> groups_;
+  std::array<bool, 2> depth_major_{};
+  /// Whether the input's fastest mode is also the fastest in its panel.
+  std::array<bool, 2> in_step_{};
+  std::array<int, 2> factors_{};
+  int staged_bytes_;
+  double extra_bytes_;
+};
+
+}  // namespace tolva::detail::einsum::gpu
