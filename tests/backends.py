@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
+from standin import arrays as standin_arrays
 from tolva._arrays import library_of, numpy_dtype
 
 
@@ -137,6 +138,21 @@ class CuPy(Backend):
         )
 
 
+class StandIn(Backend):
+    """The stand-in's H100, unless `device` names another of standin.DEVICES."""
+
+    name = "stand-in"
+
+    def __init__(self, device="cuda:0"):
+        self.device = device
+
+    def upload(self, values):
+        return standin_arrays.asarray(values, self.device)
+
+    def strided(self, memory, offset, shape, strides):
+        return standin_arrays.Array(super().strided(memory.host, offset, shape, strides), self.device)
+
+
 class Jax(Backend):
     mutable = False
 
@@ -164,6 +180,9 @@ CPU_BACKENDS = {
     "torch-cpu": lambda: Torch("cpu"),
     "jax-cpu": lambda: Jax("cpu"),
 }
+# A process has one driver.
+if not HAS_GPU:
+    CPU_BACKENDS["stand-in"] = StandIn
 GPU_BACKENDS = {
     "torch-cuda": lambda: Torch("cuda"),
     "cupy": CuPy,

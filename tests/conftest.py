@@ -1,13 +1,23 @@
 import os
+import tempfile
 import zlib
 
 import numpy as np
 import pytest
 
-from backends import CPU_BACKENDS, GPU_BACKENDS, HAS_GPU, get_backend, parameters
+import standin
+from backends import CPU_BACKENDS, GPU_BACKENDS, HAS_GPU, StandIn, get_backend, parameters
+from standin.compile_check import CompileCheck
 
 # JAX would otherwise take most of the GPU's memory in each process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_configure(config):
+    if not HAS_GPU:
+        standin.activate()
+        os.environ["TOLVA_CACHE_DIR"] = (cache := tempfile.TemporaryDirectory(prefix="tolva-")).name
+        config.add_cleanup(cache.cleanup)
 
 
 def pytest_runtest_setup(item):
@@ -30,6 +40,24 @@ def device_backend(request):
 @pytest.fixture(params=parameters("torch-cpu", "torch-cuda"))
 def torch_device(request):
     return get_backend(request.param).device
+
+
+@pytest.fixture(params=standin.DEVICES)
+def architecture(request):
+    if HAS_GPU:
+        pytest.skip("the stand-in is for machines without a GPU")
+    return request.param
+
+
+@pytest.fixture
+def standin_backend(architecture):
+    """Each of the stand-in's GPUs: for kernels that differ between architectures."""
+    return StandIn(standin.DEVICES[architecture])
+
+
+@pytest.fixture
+def compile_check(architecture):
+    return CompileCheck(architecture)
 
 
 @pytest.fixture

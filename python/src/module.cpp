@@ -47,10 +47,11 @@ void bind_all(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   bind_settings(module);
   bind_arrays(module);
-  [[maybe_unused]] const auto add = [&](const char* name, void (*bind)(nb::module_&)) {
+  const auto add = [&](const char* name, void (*bind)(nb::module_&)) {
     nb::module_ submodule = module.def_submodule(name);
     bind(submodule);
   };
+  add("cuda", bind_cuda);
 }
 
 }  // namespace

@@ -1,0 +1,60 @@
+// GPUs for C++ tests. See docs/gpu.md.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cuda/device.hpp"
+#include "cuda/library.hpp"
+#include "standin/controls.hpp"
+
+namespace standin {
+
+/// Makes the stand-in the process's driver and NVRTC. Call it before anything plans for or uses a GPU.
+inline void activate() {
+  setenv("TOLVA_CACHE_DIR", STANDIN_LIBRARY ".cache", 0);
+  tolva::detail::cuda::set_locator(
+      [](std::string_view name) -> std::string {
+        return name == "cuda" || name == "nvrtc" ? STANDIN_LIBRARY : "";
+      },
+      true);
+}
+
+inline Counters counters() {
+  Counters values;
+  reinterpret_cast<void (*)(Counters*)>(tolva::detail::cuda::Library("cuda").symbol("standin_counters"))(
+      &values);
+  return values;
+}
+
+/// A copy of the values on a GPU.
+template <class T>
+class DeviceVector {
+ public:
+  explicit DeviceVector(const std::vector<T>& values, int device = 0)
+      : stream_{device},
+        size_(values.size()),
+        data_(tolva::detail::cuda::allocate(size_ * sizeof(T), stream_)) {
+    tolva::detail::cuda::copy_bytes(data_, values.data(), size_ * sizeof(T), stream_);
+  }
+  ~DeviceVector() { tolva::detail::cuda::release(data_, stream_); }
+  DeviceVector(const DeviceVector&) = delete;
+  DeviceVector& operator=(const DeviceVector&) = delete;
+
+  T* data() const { return static_cast<T*>(data_); }
+
+  std::vector<T> get() const {
+    std::vector<T> values(size_);
+    tolva::detail::cuda::copy_bytes(values.data(), data_, size_ * sizeof(T), stream_);
+    return values;
+  }
+
+ private:
+  tolva::detail::cuda::Stream stream_;
+  std::size_t size_;
+  void* data_;
+};
+
+}  // namespace standin
