@@ -8,11 +8,14 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "tolva/context.hpp"
 #include "tolva/dtype.hpp"
 #include "tolva/export.hpp"
+#include "tolva/kernel.hpp"
+#include "tolva/sparse.hpp"
 #include "tolva/tensor.hpp"
 
 namespace tolva {
@@ -59,13 +62,24 @@ struct EinsumOptions {
   /// Time the candidate kernels at the first run and keep the best. Results may then differ in rounding
   /// from one process to the next.
   bool autotune = false;
+  /// Applied last, after alpha and beta and before rounding. A plan borrows its tensors for as long as it
+  /// lives.
+  Epilogue epilogue;
 };
+
+/// A sparse operand stays sparse: one of its two labels must be summed against a dense tensor that lacks the
+/// other. Any other use is a ValueError.
+using Operand = std::variant<TensorView, sparse::Matrix>;
 
 /// Checks the operands against the equation and gives the result's shape. No data is read.
 TOLVA_API Dims einsum_shape(const Equation& equation, std::span<const TensorView> operands);
+TOLVA_API Dims einsum_shape(const Equation& equation, std::span<const Operand> operands);
 
 /// out = alpha * contraction + beta * out. With beta = 0, `out` is not read.
 TOLVA_API void einsum(const Equation& equation, std::span<const TensorView> operands, const TensorView& out,
+                      Scalar alpha = 1, Scalar beta = 0, const EinsumOptions& options = {},
+                      const Context& context = {});
+TOLVA_API void einsum(const Equation& equation, std::span<const Operand> operands, const TensorView& out,
                       Scalar alpha = 1, Scalar beta = 0, const EinsumOptions& options = {},
                       const Context& context = {});
 
@@ -79,8 +93,11 @@ class TOLVA_API Plan {
  public:
   /// No data is read, so the operands' pointers may be null.
   Plan(const Equation& equation, std::span<const TensorView> operands, const EinsumOptions& options = {});
+  Plan(const Equation& equation, std::span<const Operand> operands, const EinsumOptions& options = {});
 
   void run(std::span<const TensorView> operands, const TensorView& out, Scalar alpha = 1, Scalar beta = 0,
+           const Context& context = {}) const;
+  void run(std::span<const Operand> operands, const TensorView& out, Scalar alpha = 1, Scalar beta = 0,
            const Context& context = {}) const;
 
   const Dims& shape() const;
@@ -88,7 +105,8 @@ class TOLVA_API Plan {
   const Path& path() const;
   /// Real floating-point operations: a real multiply-add counts 2 and a complex one 8.
   double flops() const;
-  /// Temporary bytes for operands laid out as the constructor's were, and a new row-major result.
+  /// Temporary bytes for operands laid out as the constructor's were, and a new row-major result. It is
+  /// SIZE_MAX if an intermediate is too large for any memory; running such a plan is a MemoryError.
   std::size_t workspace_bytes() const;
   /// Temporary bytes for exactly this call.
   std::size_t workspace_bytes(std::span<const TensorView> operands, const TensorView& out,

@@ -102,6 +102,13 @@ class TOLVA_API Epilogue {
   const std::vector<double>& scalars() const { return scalars_; }
   const std::shared_ptr<const detail::kernel::EpilogueProgram>& program() const { return program_; }
 
+  /// The same function with as many other tensors in place of tensors().
+  Epilogue with_tensors(std::vector<TensorView> tensors) const {
+    Epilogue rebound = *this;
+    rebound.tensors_ = std::move(tensors);
+    return rebound;
+  }
+
  private:
   friend class Elementwise;
 

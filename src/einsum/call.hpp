@@ -1,0 +1,35 @@
+// The arguments of one contraction.
+#pragma once
+
+#include <span>
+
+#include "tolva/einsum.hpp"
+
+namespace tolva::detail::einsum {
+
+struct Call {
+  const Equation& equation;
+  /// A sparse operand stands here as a row-major view without data.
+  std::span<const TensorView> operands;
+  /// Null for each dense operand, or empty if all are dense.
+  std::span<const sparse::Matrix* const> matrices;
+  const TensorView& out;
+  const EinsumOptions& options;
+  Scalar alpha = 1;
+  Scalar beta = 0;
+  /// Whether `out` shares memory with something that is read.
+  bool overlaps = false;
+
+  bool is_sparse(std::size_t operand) const {
+    return operand < matrices.size() && matrices[operand] != nullptr;
+  }
+
+  /// The arguments are the operands, the epilogue's tensors, and last `out`.
+  std::size_t argument_count() const { return operands.size() + options.epilogue.tensors().size() + 1; }
+  const TensorView& argument(std::size_t index) const {
+    if (index < operands.size()) return operands[index];
+    return index + 1 == argument_count() ? out : options.epilogue.tensors()[index - operands.size()];
+  }
+};
+
+}  // namespace tolva::detail::einsum

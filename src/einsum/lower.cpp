@@ -1,0 +1,246 @@
+#include "einsum/lower.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "einsum/autotune.hpp"
+
+namespace tolva::detail::einsum {
+namespace {
+
+constexpr int autotune_candidates = 8;
+
+bool continues(const Mode& outer, const Mode& inner) {
+  const auto follows = [&](std::int64_t outside, std::int64_t inside) {
+    return outside == inside * inner.extent;
+  };
+  return follows(outer.a, inner.a) && follows(outer.b, inner.b) && follows(outer.out, inner.out) &&
+         std::ranges::equal(outer.extra, inner.extra, follows);
+}
+
+/// Merges modes that are contiguous in every tensor, and puts the outermost first.
+void merge_modes(std::vector<Mode>& modes) {
+  std::ranges::stable_sort(modes, {}, [](const Mode& mode) {
+    return std::array{std::abs(mode.out), std::abs(mode.a), std::abs(mode.b)};
+  });
+  for (auto inner = modes.begin(); inner != modes.end();) {
+    const auto outer =
+        std::find_if(inner + 1, modes.end(), [&](const Mode& mode) { return continues(mode, *inner); });
+    if (outer == modes.end()) {
+      ++inner;
+      continue;
+    }
+    inner->extent *= outer->extent;
+    modes.erase(outer);
+  }
+  std::ranges::reverse(modes);
+}
+
+class Lowering {
+ public:
+  Lowering(Program& program, const MemoryMap& memory, const EinsumOptions& options, const Machine& machine,
+           std::size_t limit)
+      : program_(program),
+        schedule_(program.schedule),
+        memory_(memory),
+        options_(options),
+        machine_(machine),
+        limit_(limit),
+        extents_(program.form.problem.extents) {}
+
+  std::vector<int> run() {
+    program_.workspace_bytes = memory_.bytes;
+    program_.body = {};
+    add_tasks(Phase::setup, program_.body.tasks);
+    add_tasks(Phase::finish, program_.body.closing_tasks);
+    add_blocks(program_.body.loops.emplace_back(), 0);
+    return std::move(refused_);
+  }
+
+ private:
+  bool is_free(int loop) const {
+    return std::ranges::count(program_.form.problem.output, program_.sliced[loop]) > 0;
+  }
+
+  void add_blocks(Loop& outer, int loop) {
+    if (loop < std::ssize(program_.sliced) && is_free(loop))
+      return add_loops(outer, loop, &Lowering::add_blocks);
+    add_tasks(Phase::block_start, outer.tasks);
+    add_slices(outer, loop);
+    add_tasks(Phase::block_end, outer.closing_tasks);
+  }
+
+  void add_slices(Loop& outer, int loop) {
+    if (loop < std::ssize(program_.sliced)) return add_loops(outer, loop, &Lowering::add_slices);
+    add_tasks(Phase::slice, outer.tasks);
+  }
+
+  /// One loop for the full slices of a label, and one for a shorter last slice.
+  void add_loops(Loop& outer, int loop, void (Lowering::*fill)(Loop&, int)) {
+    const int label = program_.sliced[loop];
+    const std::int64_t extent = extents_[label];
+    const std::int64_t rest = extent % program_.block[label];
+    for (Loop inner :
+         {Loop{loop, 0, extent - rest, program_.block[label]}, Loop{loop, extent - rest, extent, rest}}) {
+      if (inner.step == 0) continue;
+      extents_[label] = inner.step;
+      (this->*fill)(inner, loop + 1);
+      outer.loops.push_back(std::move(inner));
+    }
+    extents_[label] = extent;
+  }
+
+  void add_tasks(Phase phase, std::vector<Task>& tasks) {
+    for (int number = 0; number < std::ssize(schedule_.passes); ++number) {
+      const Pass& pass = schedule_.passes[number];
+      if (pass.phase != phase) continue;
+      Task& task = tasks.emplace_back(Task{.pass = number, .workspace_offset = memory_.tops[number]});
+      std::vector<Tensor> tensors;
+      for (const int tensor : pass.tensors()) {
+        tensors.push_back(slice_of(schedule_.tensors[tensor]));
+        const bool in_loops = phase != Phase::setup && phase != Phase::finish;
+        task.addresses.push_back(address_of(tensors.back(), in_loops));
+      }
+      if (pass.kind == Pass::Kind::step) plan_step(task, make_step(pass, tensors));
+      if (pass.kind == Pass::Kind::epilogue) task.views = views_of(tensors, tensors.back().labels());
+      if (pass.kind == Pass::Kind::sparse) task.views = sparse_views(pass, tensors);
+    }
+  }
+
+  /// The tensor with the strides and the alignment that it has in every slice of the current size.
+  Tensor slice_of(Tensor tensor) const {
+    std::int64_t stride = 1;
+    for (auto axis = tensor.axes.rbegin(); axis != tensor.axes.rend(); ++axis) {
+      const std::int64_t block = program_.block[axis->label];
+      if (tensor.packed) {
+        axis->stride = stride;
+        stride *= extents_[axis->label];
+      } else if (block < program_.form.problem.extents[axis->label]) {
+        const std::int64_t bits = axis->stride * block * item_size(tensor.dtype) | tensor.alignment;
+        tensor.alignment = static_cast<int>(bits & -bits);
+      }
+    }
+    return tensor;
+  }
+
+  Address address_of(const Tensor& tensor, bool in_loops) const {
+    Address address;
+    if (tensor.storage < schedule_.arguments) {
+      address.argument = tensor.storage;
+    } else {
+      address.offset = memory_.offsets[tensor.storage];
+    }
+    for (int loop = 0; in_loops && !tensor.packed && loop < std::ssize(program_.sliced); ++loop) {
+      const std::int64_t stride = stride_of(tensor, program_.sliced[loop]);
+      if (stride != 0) address.moves.push_back({loop, stride * item_size(tensor.dtype)});
+    }
+    return address;
+  }
+
+  static std::int64_t stride_of(const Tensor& tensor, int label) {
+    const auto axis = std::ranges::find(tensor.axes, label, &Axis::label);
+    return axis == tensor.axes.end() ? 0 : axis->stride;
+  }
+
+  Step make_step(const Pass& pass, const std::vector<Tensor>& tensors) const {
+    const Tensor& a = tensors.front();
+    const Tensor& out = tensors.back();
+    Step step{.inputs = static_cast<int>(pass.inputs.size()),
+              .input = a.dtype,
+              .output = out.dtype,
+              .conj_a = a.conj,
+              .alignment_a = a.alignment,
+              .alignment_out = out.alignment,
+              .reads_out = pass.blend != Blend::overwrite,
+              .precision = options_.precision};
+    if (step.inputs == 2) {
+      step.conj_b = tensors[1].conj;
+      step.alignment_b = tensors[1].alignment;
+    }
+    const auto extras = std::span(tensors).subspan(step.inputs, tensors.size() - step.inputs - 1);
+    for (const Tensor& extra : extras) {
+      const bool is_factor = step.extras.size() < pass.factors.size();
+      step.extras.push_back({is_factor ? Extra::Role::factor : Extra::Role::epilogue_argument, extra.dtype,
+                             extra.conj, extra.alignment});
+    }
+    if (pass.applies_epilogue) step.epilogue = options_.epilogue.program();
+    if (extras.size() > max_extras) return step;
+    for (const int label : schedule_.labels(pass)) {
+      if (extents_[label] == 1) continue;
+      Mode mode{extents_[label], stride_of(a, label), 0, stride_of(out, label)};
+      if (step.inputs == 2) mode.b = stride_of(tensors[1], label);
+      for (std::size_t extra = 0; extra < extras.size(); ++extra)
+        mode.extra[extra] = stride_of(extras[extra], label);
+      (mode.out != 0 ? step.free : step.summed).push_back(mode);
+    }
+    merge_modes(step.free);
+    merge_modes(step.summed);
+    return step;
+  }
+
+  void plan_step(Task& task, Step step) {
+    if (limit_ != SIZE_MAX) step.workspace_limit = limit_ - std::min(limit_, task.workspace_offset);
+    // Trying out a step that adds to its output takes scratch memory, which a limit leaves no room for.
+    const bool tunes = options_.autotune && !(step.reads_out && options_.memory_limit);
+    const int count = tunes ? autotune_candidates : 1;
+    std::vector<StepPlanPtr> plans;
+    if (step.extras.size() <= max_extras) {
+      plans = machine_.gpu ? plan_cuda_step(step, *machine_.gpu, count)
+                           : plan_cpu_step(step, machine_.threads, count);
+    }
+    if (plans.empty()) return refused_.push_back(task.pass);
+    task.plan = plans.size() == 1 ? plans.front() : autotuned(std::move(plans), step, program_.device);
+    if (const std::size_t bytes = task.plan->workspace_bytes(); bytes > 0) {
+      program_.workspace_bytes = std::max(program_.workspace_bytes, task.workspace_offset + bytes);
+    }
+  }
+
+  std::vector<TensorView> views_of(const std::vector<Tensor>& tensors, const Labels& labels) const {
+    std::vector<TensorView> views;
+    for (const Tensor& tensor : tensors) {
+      TensorView& view =
+          views.emplace_back(TensorView{nullptr, tensor.dtype, program_.device, {}, {}, tensor.conj});
+      for (const int label : labels) {
+        view.shape.push_back(extents_[label]);
+        view.strides.push_back(stride_of(tensor, label));
+      }
+    }
+    return views;
+  }
+
+  /// The sparse kernels want the matrix's own label first in the dense input and in the output.
+  std::vector<TensorView> sparse_views(const Pass& pass, const std::vector<Tensor>& tensors) const {
+    const Labels& own = program_.form.problem.inputs[pass.inputs[0]];
+    const int kept = own[pass.transposed ? 1 : 0];
+    const int summed = own[pass.transposed ? 0 : 1];
+    Labels others = tensors.back().labels();
+    if (tensors.front().has(kept)) std::erase(others, kept);
+    std::vector<TensorView> views = views_of(tensors, others);
+    for (std::size_t index = 1; index < views.size(); ++index) {
+      const int label = index == 1 ? summed : kept;
+      const bool is_long = tensors.front().has(label);
+      views[index].shape.insert(views[index].shape.begin(), is_long ? extents_[label] : 1);
+      views[index].strides.insert(views[index].strides.begin(),
+                                  is_long ? stride_of(tensors[index], label) : 0);
+    }
+    return views;
+  }
+
+  Program& program_;
+  const Schedule& schedule_;
+  const MemoryMap& memory_;
+  const EinsumOptions& options_;
+  const Machine& machine_;
+  std::size_t limit_;
+  Dims extents_;  ///< Within the loops that are being filled.
+  std::vector<int> refused_;
+};
+
+}  // namespace
+
+std::vector<int> lower(Program& program, const MemoryMap& memory, const EinsumOptions& options,
+                       const Machine& machine, std::size_t limit) {
+  return Lowering(program, memory, options, machine, limit).run();
+}
+
+}  // namespace tolva::detail::einsum

@@ -1,0 +1,68 @@
+// A contraction planned for one exact layout of its arguments. Running it only launches kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "einsum/schedule.hpp"
+#include "einsum/step.hpp"
+
+namespace tolva::detail::einsum {
+
+/// Where a tensor of a task starts.
+struct Address {
+  struct Move {
+    int loop;
+    std::int64_t bytes;  ///< For each unit of the loop's position.
+  };
+
+  int argument = -1;  ///< Or -1 for the workspace.
+  std::size_t offset = 0;
+  std::vector<Move> moves;
+};
+
+/// A pass with its kernel, for slices of one size.
+struct Task {
+  int pass = 0;
+  std::vector<Address> addresses;  ///< Of Pass::tensors().
+  StepPlanPtr plan;                ///< For a step.
+  std::vector<TensorView> views;   ///< For the other kinds: Pass::tensors() without their data.
+  std::size_t workspace_offset = 0;
+};
+
+/// Runs its tasks, then its inner loops, then its closing tasks, at each position.
+struct Loop {
+  int number = -1;  ///< Of the sliced label, or -1 to run once.
+  std::int64_t begin = 0;
+  std::int64_t end = 1;
+  std::int64_t step = 1;
+  std::vector<Task> tasks;
+  std::vector<Loop> loops;
+  std::vector<Task> closing_tasks;
+};
+
+struct Program {
+  Normalized form;
+  Schedule schedule;
+  Device device;
+  Path path;
+  Labels sliced;  ///< Free labels first.
+  Dims block;     ///< The extent of each label within a slice.
+  Loop body;
+  double flops = 0;
+  /// Without what sparse products need. SIZE_MAX if an intermediate is too large for any memory.
+  std::size_t workspace_bytes = 0;
+};
+
+/// The temporary bytes of this call, with those of sparse products, which depend on each matrix's structure.
+std::size_t workspace_bytes(const Program& program, const Call& call, const Context& context);
+
+/// Whatever can be refused is refused before anything is written.
+void run(const Program& program, const Call& call, const Context& context);
+
+/// The order, and the kernel of each pass.
+std::string describe(const Program& program);
+
+}  // namespace tolva::detail::einsum

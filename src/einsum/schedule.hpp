@@ -1,0 +1,64 @@
+// The passes over memory that carry out a contraction, before kernels are chosen for them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "einsum/normalize.hpp"
+
+namespace tolva::detail::einsum {
+
+/// What a pass does with the values that its output held.
+enum class Blend : std::uint8_t { overwrite, scale_by_beta, accumulate };
+
+/// Slicing cuts the result into blocks, and each block's sum into slices. A pass runs at one of these points.
+enum class Phase : std::uint8_t { setup, block_start, slice, block_end, finish };
+
+struct Pass {
+  enum class Kind : std::uint8_t {
+    step,      ///< A Step of the dense back ends.
+    sparse,    ///< The sparse operand inputs[0] times inputs[1].
+    epilogue,  ///< The epilogue on its own.
+    constant,  ///< Sets every byte of the output.
+  };
+
+  Kind kind = Kind::step;
+  Phase phase = Phase::slice;
+  std::vector<int> inputs;
+  int output = -1;
+  std::vector<int> factors;    ///< Fused into a step.
+  std::vector<int> arguments;  ///< The epilogue's tensors.
+  Blend blend = Blend::overwrite;
+  bool applies_alpha = false;
+  bool applies_multiplicity = false;
+  bool applies_epilogue = false;
+  bool transposed = false;  ///< A sparse pass sums over the rows.
+  std::uint8_t byte = 0;    ///< Of a constant.
+  int node = -1;            ///< Of the tree, for a pass that contracts.
+  double flops = 0;
+
+  /// Every tensor that it touches: inputs, factors, arguments, and last the output.
+  std::vector<int> tensors() const;
+};
+
+struct Schedule {
+  std::vector<Tensor> tensors;  ///< The call's arguments, then temporaries.
+  int arguments = 0;
+  std::vector<Pass> passes;  ///< In the order of their phases.
+
+  /// The labels that a pass loops over, ascending.
+  Labels labels(const Pass& pass) const;
+};
+
+struct ScheduleChoices {
+  bool slices_sums = false;
+  bool fuses_epilogue = true;
+  /// For each node of the tree, whether its pass may take in factors.
+  std::vector<bool> fuses;
+};
+
+/// The axes of packed temporaries are in no useful order yet.
+Schedule make_schedule(const Call& call, const Normalized& form, const Tree& tree,
+                       const ScheduleChoices& choices);
+
+}  // namespace tolva::detail::einsum
