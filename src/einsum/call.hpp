@@ -12,7 +12,7 @@ struct Call {
   /// A sparse operand stands here as a row-major view without data.
   std::span<const TensorView> operands;
   /// Null for each dense operand, or empty if all are dense.
-  std::span<const sparse::Matrix* const> matrices;
+  std::span<const tolva::sparse::Matrix* const> matrices;
   const TensorView& out;
   const EinsumOptions& options;
   Scalar alpha = 1;
