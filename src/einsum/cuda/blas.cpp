@@ -1,4 +1,5 @@
-// Steps where arithmetic dominates: cuBLAS, with a permutation for each tensor that it cannot take as it lies.
+// Steps where arithmetic dominates: cuBLAS, with a permutation for each tensor that it cannot take as it
+// lies.
 #include "cuda/blas.hpp"
 
 #include <algorithm>
@@ -53,27 +54,42 @@ std::optional<cuda::Gemm::Operand> as_matrices(const Problem& problem, int slot,
   if (!first || !second || !batch || *batch < 0 || (*first != 1 && *second != 1)) return std::nullopt;
   const bool transposed = *first != 1;
   const std::int64_t leading = transposed ? *first : *second;
-  if (static_cast<double>(leading) < extent_of(problem, transposed ? *across : *down) || leading > INT_MAX) return std::nullopt;
+  if (static_cast<double>(leading) < extent_of(problem, transposed ? *across : *down) || leading > INT_MAX)
+    return std::nullopt;
   const Operand& tensor = problem.tensors[slot];
   if (tensor.conj && !transposed) return std::nullopt;
   // Tensor cores need rows that start at multiples of 16 bytes; without them a permutation is cheaper.
   const bool wants_alignment = is_half(problem.tensors[slot_a].dtype) || problem.precision == Precision::tf32;
-  if (wants_alignment && ((leading | *batch) * item_size(tensor.dtype) | tensor.alignment) % 16 != 0) return std::nullopt;
-  return cuda::Gemm::Operand{transposed ? (tensor.conj ? Op::conjugate_transpose : Op::transpose) : Op::none, leading, *batch};
+  if (wants_alignment && ((leading | *batch) * item_size(tensor.dtype) | tensor.alignment) % 16 != 0)
+    return std::nullopt;
+  return cuda::Gemm::Operand{transposed ? (tensor.conj ? Op::conjugate_transpose : Op::transpose) : Op::none,
+                             leading, *batch};
 }
 
 class BlasPass final : public Pass {
  public:
   BlasPass(const Problem& problem, const Mapping& mapping)
-      : places_{problem.tensors[slot_a].place, problem.tensors[slot_b].place, problem.tensors[slot_out].place},
+      : places_{problem.tensors[slot_a].place, problem.tensors[slot_b].place,
+                problem.tensors[slot_out].place},
         scratch_{Place::workspace, problem.workspace_used},
         reads_out_(problem.reads_out),
         device_(problem.device->index) {
-    const auto size = [&](const Order& modes) { return static_cast<std::int64_t>(extent_of(problem, modes)); };
-    const auto matrices = [&](int slot) { return as_matrices(problem, slot, mapping).value_or(cuda::Gemm::Operand{}); };
-    gemm_ = {size(mapping.rows), size(mapping.columns), size(mapping.depth), size(mapping.batch),
-             matrices(slot_a), matrices(slot_b), matrices(slot_out), problem.tensors[slot_a].dtype,
-             problem.tensors[slot_out].dtype, problem.precision == Precision::tf32};
+    const auto size = [&](const Order& modes) {
+      return static_cast<std::int64_t>(extent_of(problem, modes));
+    };
+    const auto matrices = [&](int slot) {
+      return as_matrices(problem, slot, mapping).value_or(cuda::Gemm::Operand{});
+    };
+    gemm_ = {size(mapping.rows),
+             size(mapping.columns),
+             size(mapping.depth),
+             size(mapping.batch),
+             matrices(slot_a),
+             matrices(slot_b),
+             matrices(slot_out),
+             problem.tensors[slot_a].dtype,
+             problem.tensors[slot_out].dtype,
+             problem.precision == Precision::tf32};
     scratch_bytes_ = std::min(problem.workspace_left(), blas_workspace);
   }
 
@@ -81,8 +97,9 @@ class BlasPass final : public Pass {
 
   void run(const StepArguments& arguments) const override {
     cuda::run_gemm(gemm_, arguments.alpha, places_[slot_a].resolve(arguments),
-                   places_[slot_b].resolve(arguments), reads_out_ ? arguments.beta : 0, places_[slot_out].resolve(arguments),
-                   scratch_.resolve(arguments), scratch_bytes_, {device_, arguments.stream});
+                   places_[slot_b].resolve(arguments), reads_out_ ? arguments.beta : 0,
+                   places_[slot_out].resolve(arguments), scratch_.resolve(arguments), scratch_bytes_,
+                   {device_, arguments.stream});
   }
 
   std::string describe() const override {
@@ -101,12 +118,16 @@ class BlasPass final : public Pass {
 double gemm_cycles(const Problem& problem, const Mapping& mapping) {
   const cuda::DeviceInfo& device = *problem.device;
   const DType type = problem.tensors[slot_a].dtype;
-  const bool tensor_cores = is_half(type) || (real_type(type) == DType::float32 && problem.precision == Precision::tf32);
+  const bool tensor_cores =
+      is_half(type) || (real_type(type) == DType::float32 && problem.precision == Precision::tf32);
   double rate = real_type(type) == DType::float64 ? (has_fast_float64(device) ? 120 : 2) : 110;
   if (tensor_cores) rate = is_half(type) ? 1650 : 800;
   if (is_complex(type)) rate /= 4;
-  const auto padded = [&](const Order& modes, double tile) { return std::ceil(extent_of(problem, modes) / tile) * tile; };
-  const double area = extent_of(problem, mapping.batch) * padded(mapping.rows, 64) * padded(mapping.columns, 32);
+  const auto padded = [&](const Order& modes, double tile) {
+    return std::ceil(extent_of(problem, modes) / tile) * tile;
+  };
+  const double area =
+      extent_of(problem, mapping.batch) * padded(mapping.rows, 64) * padded(mapping.columns, 32);
   const double depth = extent_of(problem, mapping.depth) + (tensor_cores ? 64 : 24);
   // An output too small to fill the device makes cuBLAS split the sum, which it does less well.
   const double idle = 1 + std::min(0.4, 2048.0 * device.multiprocessors / area);
@@ -119,7 +140,9 @@ double gemm_cycles(const Problem& problem, const Mapping& mapping) {
 Arrangement arrange(const Problem& problem, int slot, const Mapping& mapping) {
   auto [inner, outer] = mapping.sides(slot);
   const Order modes = problem.order(slot);
-  if (slot != slot_out && std::ranges::find_first_of(modes, *outer) < std::ranges::find_first_of(modes, *inner)) std::swap(inner, outer);
+  if (slot != slot_out &&
+      std::ranges::find_first_of(modes, *outer) < std::ranges::find_first_of(modes, *inner))
+    std::swap(inner, outer);
   Order batch = mapping.batch;
   std::erase_if(batch, [&](int mode) { return problem.loops[mode].stride[slot] == 0; });
   const int padding = 16 / item_size(problem.tensors[slot_a].dtype);
@@ -132,14 +155,17 @@ void propose_mapping(Problem problem, const Mapping& mapping, Candidates& candid
   }
   double cycles = gemm_cycles(problem, mapping);
   std::vector<Problem> copies;
+  const std::array has_factors = {!input_factors(problem, slot_a).empty(),
+                                  !input_factors(problem, slot_b).empty()};
   for (const int slot : {slot_a, slot_b}) {
-    if (as_matrices(problem, slot, mapping) && input_factors(problem, slot).empty()) continue;
+    if (as_matrices(problem, slot, mapping) && !has_factors[slot]) continue;
     copies.push_back(repack_input(problem, slot, arrange(problem, slot, mapping)));
     cycles += side_pass_cycles(copies.back().total_bytes(), *problem.device);
   }
   std::optional<Problem> finish;
   const auto out = as_matrices(problem, slot_out, mapping);
-  if (!out || out->op != cuda::Gemm::Op::none || problem.epilogue || (!problem.only_alpha() && problem.tensor_count() > first_extra)) {
+  if (!out || out->op != cuda::Gemm::Op::none || problem.epilogue ||
+      (!problem.only_alpha() && problem.tensor_count() > first_extra)) {
     // Sums may be rounded early only if the pass that follows does no more arithmetic.
     const DType type = problem.only_alpha() ? problem.tensors[slot_out].dtype : problem.sum_type();
     finish = defer_output(problem, arrange(problem, slot_out, mapping), type);
@@ -195,7 +221,8 @@ void propose_mappings(const Problem& problem, Candidates& candidates) {
 
 void propose_blas(const Problem& problem, Candidates& candidates) {
   const DType type = problem.tensors[slot_a].dtype;
-  if (!problem.has(slot_b) || !(is_floating(type) || is_complex(type)) || !factors_fit_inputs(problem)) return;
+  if (!problem.has(slot_b) || !(is_floating(type) || is_complex(type)) || !factors_fit_inputs(problem))
+    return;
   if (type == DType::bfloat16 && problem.device->arch < 80) return;
   for (const Group group : {Group::row, Group::column, Group::depth}) {
     if (extent_of(problem, group_order(problem, group, slot_out)) < 16) return;
@@ -204,8 +231,10 @@ void propose_blas(const Problem& problem, Candidates& candidates) {
   if (problem.points() < 1e7) return;
   // The output's fastest side must be the rows.
   const Order out = problem.order(slot_out);
-  const auto fastest = std::ranges::find_if(out, [&](int mode) { return group_of(problem.loops[mode]) != Group::batch; });
-  const bool swap = problem.loops[*fastest].stride[slot_a] == 0 && problem.loops[*fastest].stride[slot_b] != 0;
+  const auto fastest =
+      std::ranges::find_if(out, [&](int mode) { return group_of(problem.loops[mode]) != Group::batch; });
+  const bool swap =
+      problem.loops[*fastest].stride[slot_a] == 0 && problem.loops[*fastest].stride[slot_b] != 0;
   const Problem oriented = swap ? swap_inputs(problem) : problem;
   propose_mappings(oriented, candidates);
 }

@@ -13,7 +13,8 @@ namespace {
 
 int largest_divisor(int value, int limit) {
   if (value <= limit) return value;
-  if (std::has_single_bit(static_cast<unsigned>(value))) return static_cast<int>(std::bit_floor(static_cast<unsigned>(limit)));
+  if (std::has_single_bit(static_cast<unsigned>(value)))
+    return static_cast<int>(std::bit_floor(static_cast<unsigned>(limit)));
   while (value % limit != 0) --limit;
   return limit;
 }
@@ -28,7 +29,8 @@ void Digits::append(int mode, int size, int step) {
 
 int Digits::position(int index, const LocalStrides& strides) const {
   int total = 0;
-  for (const Digit& digit : digits) total += index / digit.divisor % digit.size * digit.step * strides[digit.mode];
+  for (const Digit& digit : digits)
+    total += index / digit.divisor % digit.size * digit.step * strides[digit.mode];
   return total;
 }
 
@@ -123,13 +125,15 @@ std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longes
   const bool large = problem.total_bytes() + problem.points() / 16 > 8e6;
   std::vector<std::vector<int>> sides;
   for (const Loop& loop : problem.loops) {
-    const std::int64_t reach = loop.summed ? std::max<std::int64_t>(loop.extent, summed_overhang) : loop.extent;
+    const std::int64_t reach =
+        loop.summed ? std::max<std::int64_t>(loop.extent, summed_overhang) : loop.extent;
     std::vector<int>& list = sides.emplace_back();
     for (int side = 1; side <= longest && side < 2 * reach; ++side) {
       const int odd_part = side / (side & -side);
       const bool divides = loop.extent % side == 0 && loop.extent <= (side % 4 == 0 ? 128 : 48);
       const bool covers = side % 8 == 0 && odd_part <= 5 && side >= loop.extent && side < loop.extent * 3 / 2;
-      if (odd_part == 1 || (large && (divides || covers || (odd_part == 3 && side >= 48)))) list.push_back(side);
+      if (odd_part == 1 || (large && (divides || covers || (odd_part == 3 && side >= 48))))
+        list.push_back(side);
     }
   }
   return sides;
@@ -138,13 +142,15 @@ std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longes
 void grow_box(Box& box, const Problem& problem, const Order& first, const Order& second, int target) {
   for (bool turn = true; volume(first, box) < target; turn = !turn) {
     const Order& modes = turn ? first : second;
-    const auto next = std::ranges::find_if(modes, [&](int mode) { return box[mode] < problem.loops[mode].extent; });
+    const auto next =
+        std::ranges::find_if(modes, [&](int mode) { return box[mode] < problem.loops[mode].extent; });
     if (next == modes.end()) return;
     box[*next] *= 2;
   }
 }
 
-double refine_box(Box& box, const std::vector<std::vector<int>>& sides, FunctionRef<double(const Box&)> cost) {
+double refine_box(Box& box, const std::vector<std::vector<int>>& sides,
+                  FunctionRef<double(const Box&)> cost) {
   double best = cost(box);
   Box trial = box;
   const auto consider = [&] {

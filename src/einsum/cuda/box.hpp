@@ -85,8 +85,8 @@ double volume(std::span<const int> modes, const Box& box);
 /// How many boxes cover the summed modes, or the free ones.
 double box_count(const Problem& problem, const Box& box, bool summed);
 
-/// The sides worth trying along each mode, ascending. Only a short extent of a large problem gets sides of its
-/// own, so that changing sizes draw on few kernels. Summed modes may overhang up to `summed_overhang`.
+/// The sides worth trying along each mode, ascending. Only a short extent of a large problem gets sides of
+/// its own, so that changing sizes draw on few kernels. Summed modes may overhang up to `summed_overhang`.
 std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longest, int summed_overhang = 1);
 
 /// Doubles sides, taking turns between two orders of the same modes, until their product reaches `target`.

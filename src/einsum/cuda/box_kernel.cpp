@@ -36,7 +36,8 @@ Arrangement dense_output(const Problem& problem) {
 
 class KernelPass final : public Pass {
  public:
-  KernelPass(const Problem& problem, const Box& box, cuda::KernelSource source, cuda::Launch launch, std::string description)
+  KernelPass(const Problem& problem, const Box& box, cuda::KernelSource source, cuda::Launch launch,
+             std::string description)
       : kernel_(std::move(source)),
         launch_(launch),
         description_(std::move(description)),
@@ -65,7 +66,8 @@ class KernelPass final : public Pass {
       std::array<char, max_argument_bytes - sizeof(Header)> rest;
     } packed;
     Header& header = packed.header = header_;
-    for (std::size_t slot = 0; slot < places_.size(); ++slot) header.data[slot] = places_[slot].resolve(arguments);
+    for (std::size_t slot = 0; slot < places_.size(); ++slot)
+      header.data[slot] = places_[slot].resolve(arguments);
     const Scalar alpha = applies_alpha_ ? arguments.alpha : 1;
     header.scaled = alpha.is_one() ? 0 : 1;
     visit_dtype(sum_type_, [&]<class T>() {
@@ -109,15 +111,19 @@ bool needs_long_offsets(const Problem& problem, const Box& box) {
 
 bool fits_arguments(const Problem& problem) {
   // A split adds a mode, and the struct is padded to its alignment.
-  return sizeof(Header) + (problem.loops.size() + 1) * mode_bytes(problem) + (scalar_count(problem) + 2) * sizeof(double) <= max_argument_bytes;
+  return sizeof(Header) + (problem.loops.size() + 1) * mode_bytes(problem) +
+             (scalar_count(problem) + 2) * sizeof(double) <=
+         max_argument_bytes;
 }
 
 int choose_splits(const Problem& problem, const Work& work, double steps, double min_steps) {
   const double slots = problem.device->multiprocessors * work.resident(*problem.device);
   const double wanted = std::min(slots / work.blocks, steps / min_steps);
   if (wanted < 2) return 1;
-  const double part_bytes = problem.bytes(slot_out) / item_size(problem.tensors[slot_out].dtype) * item_size(problem.sum_type());
-  const double splits = std::floor(std::min(wanted, static_cast<double>(problem.workspace_left()) / part_bytes));
+  const double part_bytes =
+      problem.bytes(slot_out) / item_size(problem.tensors[slot_out].dtype) * item_size(problem.sum_type());
+  const double splits =
+      std::floor(std::min(wanted, static_cast<double>(problem.workspace_left()) / part_bytes));
   // Every part must get at least one step.
   return splits < 2 ? 1 : static_cast<int>(std::ceil(steps / std::ceil(steps / splits)));
 }
@@ -126,7 +132,8 @@ double split_cycles(const Problem& problem, int splits) {
   return splits == 1 ? 0 : side_pass_cycles(problem.bytes(slot_out) * (2 * splits + 1), *problem.device);
 }
 
-void schedule_split(Problem problem, int splits, Schedule& schedule, FunctionRef<void(const Problem&)> build) {
+void schedule_split(Problem problem, int splits, Schedule& schedule,
+                    FunctionRef<void(const Problem&)> build) {
   if (splits == 1) return build(problem);
   const Problem finish = defer_output(problem, dense_output(problem), problem.sum_type(), splits);
   build(problem);
@@ -147,15 +154,16 @@ void BoxKernel::alias(std::string_view name, std::string_view type) {
 std::string BoxKernel::digits_type(const Digits& digits, const LocalStrides& local) {
   std::string list;
   for (const Digit& digit : digits.digits) {
-    append_item(list, concat("Digit<", digit.mode, ", ", digit.divisor, ", ", digit.size, ", ", digit.step, ", ",
-                             local.empty() ? 0 : digit.step * local[digit.mode], ">"));
+    append_item(list, concat("Digit<", digit.mode, ", ", digit.divisor, ", ", digit.size, ", ", digit.step,
+                             ", ", local.empty() ? 0 : digit.step * local[digit.mode], ">"));
   }
   return "Digits<" + list + ">";
 }
 
 std::string BoxKernel::walk_type(const Walk& walk, const LocalStrides& local) const {
-  std::string list = concat(walk.threads.count, ", ", walk.repeats.count, ", ", walk.width, ", ", walk.run_mode(), ", ",
-                            digits_type(walk.threads, local), ", ", digits_type(walk.repeats, local));
+  std::string list =
+      concat(walk.threads.count, ", ", walk.repeats.count, ", ", walk.width, ", ", walk.run_mode(), ", ",
+             digits_type(walk.threads, local), ", ", digits_type(walk.repeats, local));
   for (const int mode : walk.modes) {
     if (problem_.loops[mode].extent % box_[mode] != 0) append_item(list, std::to_string(mode));
   }
@@ -168,14 +176,15 @@ std::string BoxKernel::tensor_type(int slot, const Walk& walk) const {
   const bool packed = walk.width == 1 || (stride == 1 && problem_.order(slot).front() == walk.run_mode() &&
                                           problem_.vector_width(slot) >= walk.width);
   const char* run = stride == 0 ? "constant" : "strided";
-  return concat("Tensor<", slot, ", ", cuda::device_type_name(tensor.dtype), ", ", tensor.conj ? "true" : "false",
-                ", Run::", packed ? "packed" : run, ">");
+  return concat("Tensor<", slot, ", ", cuda::device_type_name(tensor.dtype), ", ",
+                tensor.conj ? "true" : "false", ", Run::", packed ? "packed" : run, ">");
 }
 
 std::string BoxKernel::grid_type(bool summed) const {
   // Boxes that are near in the large tensors, or share their data, run at about the same time.
   double largest = 0;
-  for (int slot = 0; slot < problem_.tensor_count(); ++slot) largest = std::max(largest, problem_.bytes(slot));
+  for (int slot = 0; slot < problem_.tensor_count(); ++slot)
+    largest = std::max(largest, problem_.bytes(slot));
   std::vector<std::pair<double, int>> cuts;
   for (int mode = 0; mode < problem_.mode_count(); ++mode) {
     const Loop& loop = problem_.loops[mode];
@@ -200,7 +209,8 @@ std::string BoxKernel::output_members(const LocalStrides& store_local) const {
   std::string epilogue_tensors;
   for (int slot = first_extra; slot < problem_.tensor_count(); ++slot) {
     if (!problem_.has(slot) || problem_.multiplies_terms(slot)) continue;
-    append_item(problem_.tensors[slot].role == Role::factor ? factors : epilogue_tensors, tensor_type(slot, store_));
+    append_item(problem_.tensors[slot].role == Role::factor ? factors : epilogue_tensors,
+                tensor_type(slot, store_));
   }
   BoxKernel output(problem_, box_, store_, threads_);
   output.constant("modes", problem_.mode_count());
@@ -225,9 +235,10 @@ std::string BoxKernel::output_members(const LocalStrides& store_local) const {
 std::string BoxKernel::source(const Options& options) const {
   return concat("#include \"einsum/cuda/device/", options.header, ".cuh\"\n",
                 problem_.epilogue ? problem_.epilogue->cuda_source() : "",
-                "\nnamespace tolva::device::einsum {\nstruct Config {\n", output_members(options.store_local), members_,
-                "};\nTOLVA_KERNEL(einsum_", options.kernel, ", Config::Params, ", threads_, ", ", options.min_blocks, ") {\n  ",
-                options.kernel, "<", options.template_arguments, ">(params);\n}\n}\n");
+                "\nnamespace tolva::device::einsum {\nstruct Config {\n", output_members(options.store_local),
+                members_, "};\nTOLVA_KERNEL(einsum_", options.kernel, ", Config::Params, ", threads_, ", ",
+                options.min_blocks, ") {\n  ", options.kernel, "<", options.template_arguments,
+                ">(params);\n}\n}\n");
 }
 
 void BoxKernel::schedule(const Options& options, Schedule& schedule) const {
@@ -243,7 +254,8 @@ void BoxKernel::schedule(const Options& options, Schedule& schedule) const {
   const std::string description =
       concat(options.kernel, options.details, ", box", sides.empty() ? " 1" : sides, ", ", blocks,
              options.splits > 1 ? concat(" x ", options.splits) : "", " blocks of ", threads_);
-  schedule.add(std::make_shared<KernelPass>(problem_, box_, cuda::KernelSource{"einsum_" + options.kernel, source(options)},
+  schedule.add(std::make_shared<KernelPass>(problem_, box_,
+                                            cuda::KernelSource{"einsum_" + options.kernel, source(options)},
                                             launch, description),
                problem_.workspace_used);
 }

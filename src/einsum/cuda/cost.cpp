@@ -35,7 +35,8 @@ double overlapped(double first, double second) {
   return std::sqrt(std::sqrt(fourth_power(first) + fourth_power(second)));
 }
 
-void Work::add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times, bool writes) {
+void Work::add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times,
+                       bool writes) {
   const double run = tensor.run_bytes(box);
   const double moved = elements * tensor.item_bytes() * times;
   const double accesses = elements * times / (32 * width);
@@ -50,8 +51,8 @@ int Work::resident(const cuda::DeviceInfo& device) const {
   if (shared_bytes > device.shared_bytes_per_block || registers > 255) return 0;
   const int by_shared = device.shared_bytes_per_multiprocessor / (static_cast<int>(shared_bytes) + 1024);
   const int warps_by_registers = 4 * (512 / round_up(registers, 8));
-  return std::min({std::max(by_shared, 1), warps_by_registers * 32 / threads, device.threads_per_multiprocessor / threads,
-                   device.threads_per_multiprocessor / 64});
+  return std::min({std::max(by_shared, 1), warps_by_registers * 32 / threads,
+                   device.threads_per_multiprocessor / threads, device.threads_per_multiprocessor / 64});
 }
 
 double Work::cycles(const cuda::DeviceInfo& device) const {
@@ -61,9 +62,11 @@ double Work::cycles(const cuda::DeviceInfo& device) const {
   const double arithmetic = overlapped(math_cycles, instructions / instructions_per_cycle);
   const double busy = overlapped(arithmetic, overlapped(load_store_cycles, l2_bytes / l2_bytes_per_cycle));
   // A block alone is slower: it waits for memory, and one warp cannot keep a scheduler busy.
-  const double alone = block_start_cycles + round_trips * round_trip_cycles + busy * std::max(1.0, 192.0 / threads);
+  const double alone =
+      block_start_cycles + round_trips * round_trip_cycles + busy * std::max(1.0, 192.0 / threads);
   const double on_chip = overlapped(turns * busy, std::ceil(turns / together) * alone);
-  const double memory = memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes, device);
+  const double memory =
+      memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes, device);
   return launch_cycles + overlapped(on_chip, memory);
 }
 

@@ -1,7 +1,7 @@
 // The time that a kernel should take, from the work it asks of each unit.
 //
-// Times are in clock cycles, and rates are those of one H100 multiprocessor. Other GPUs differ mostly in scale,
-// which changes no choice.
+// Times are in clock cycles, and rates are those of one H100 multiprocessor. Other GPUs differ mostly in
+// scale, which changes no choice.
 #pragma once
 
 #include <limits>
@@ -47,7 +47,8 @@ struct Work {
   double round_trips = 1;  ///< Waits for memory that follow one another.
 
   /// Counts a block's `times` visits to a tensor's box of `elements`, at `width` elements an access.
-  void add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times, bool writes);
+  void add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times,
+                   bool writes);
 
   /// How many blocks a multiprocessor holds at once; 0 if none fits.
   int resident(const cuda::DeviceInfo& device) const;

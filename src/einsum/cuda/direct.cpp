@@ -14,7 +14,8 @@ std::vector<Engine> engines(const Problem& problem) {
   if (problem.device->arch < 80 || !problem.sums()) return {Engine::scalar};
   if (is_half(type)) return {Engine::half, Engine::scalar};
   if (type == DType::float32 && problem.precision == Precision::tf32) return {Engine::tf32, Engine::scalar};
-  if ((is_floating(type) || is_complex(type)) && has_fast_float64(*problem.device)) return {Engine::float64, Engine::scalar};
+  if ((is_floating(type) || is_complex(type)) && has_fast_float64(*problem.device))
+    return {Engine::float64, Engine::scalar};
   return {Engine::scalar};
 }
 
@@ -24,11 +25,15 @@ std::vector<Problem> repack_small_inputs(Problem& problem) {
   std::vector<Problem> copies;
   const double total = problem.total_bytes();
   for (const int slot : {slot_a, slot_b}) {
-    if (problem.bytes(slot) * 16 > total || problem.bytes(slot) > static_cast<double>(problem.workspace_left())) continue;
+    if (problem.bytes(slot) * 16 > total ||
+        problem.bytes(slot) > static_cast<double>(problem.workspace_left()))
+      continue;
     Order wanted;
     for (const Group group : {own_group(slot), Group::depth, Group::batch}) {
-      const Order modes = group_order(problem, group, group == Group::depth ? slot_a + slot_b - slot : slot_out);
-      std::ranges::copy_if(modes, std::back_inserter(wanted), [&](int mode) { return problem.loops[mode].stride[slot] != 0; });
+      const Order modes =
+          group_order(problem, group, group == Group::depth ? slot_a + slot_b - slot : slot_out);
+      std::ranges::copy_if(modes, std::back_inserter(wanted),
+                           [&](int mode) { return problem.loops[mode].stride[slot] != 0; });
     }
     if (wanted == problem.order(slot)) continue;
     copies.push_back(repack_input(problem, slot, Arrangement(problem).append(problem, wanted)));
@@ -43,15 +48,18 @@ struct Start {
   int columns;
 };
 
-void search(const Problem& problem, Engine engine, const std::vector<Problem>& copies, bool thorough, Candidates& candidates) {
+void search(const Problem& problem, Engine engine, const std::vector<Problem>& copies, bool thorough,
+            Candidates& candidates) {
   double copy_cycles = 0;
   for (const Problem& copy : copies) copy_cycles += side_pass_cycles(copy.total_bytes(), *problem.device);
-  const int words = engine == Engine::float64 ? (is_complex(problem.sum_type()) ? 4 : 2) : item_size(problem.sum_type()) / 4;
+  const int words = engine == Engine::float64 ? (is_complex(problem.sum_type()) ? 4 : 2)
+                                              : item_size(problem.sum_type()) / 4;
   const int depth = std::max(64 / item_size(problem.tensors[slot_a].dtype), 8);
   const auto sides = candidate_sides(problem, 256, depth_unit(engine));
   std::vector<Start> starts = {{64, 128, 128 / words}, {32, 64, 64 / words}};
   if (engine == Engine::float64) starts.push_back({128, 128, 128 / words});
-  if (thorough) starts.insert(starts.end(), {{64, 64, 64 / words}, {16, 64, 32 / words}, {96, 128, 128 / words}});
+  if (thorough)
+    starts.insert(starts.end(), {{64, 64, 64 / words}, {16, 64, 32 / words}, {96, 128, 128 / words}});
   std::set<std::tuple<Box, int, int>> seen;
   for (const Start& start : starts) {
     DirectModel model(problem, engine, start.sum_registers);
@@ -59,7 +67,9 @@ void search(const Problem& problem, Engine engine, const std::vector<Problem>& c
     Box box = model.start(start.rows, start.columns, depth);
     refine_box(box, sides, [&](const Box& trial) { return model.evaluate(trial, shape); });
     const double cycles = model.evaluate(box, shape);
-    if (cycles == impossible || !seen.emplace(box, shape.tiling.row_repeats, shape.tiling.column_repeats).second) continue;
+    if (cycles == impossible ||
+        !seen.emplace(box, shape.tiling.row_repeats, shape.tiling.column_repeats).second)
+      continue;
     shape.box = box;
     candidates.push_back({cycles + copy_cycles, [=](Schedule& schedule) {
                             for (const Problem& copy : copies) schedule_side_pass(copy, schedule);
@@ -68,7 +78,8 @@ void search(const Problem& problem, Engine engine, const std::vector<Problem>& c
   }
 }
 
-void search_engines(const Problem& problem, const std::vector<Problem>& copies, bool thorough, Candidates& candidates) {
+void search_engines(const Problem& problem, const std::vector<Problem>& copies, bool thorough,
+                    Candidates& candidates) {
   const Problem swapped = swap_inputs(problem);
   const Order out = problem.order(slot_out);
   const bool columns_lead = !out.empty() && group_of(problem.loops[out.front()]) == Group::column;

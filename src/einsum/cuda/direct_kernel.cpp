@@ -33,21 +33,25 @@ class DirectKernel {
     const Staging staging = describe_staging();
 
     Work work = shape_.work;
-    work.shared_bytes = std::max(stage_size * shape_.buffers * item_size(type), staging.size * item_size(model_.staged_type()));
+    work.shared_bytes = std::max(stage_size * shape_.buffers * item_size(type),
+                                 staging.size * item_size(model_.staged_type()));
     work.registers += 8;  // Room for the compiler, so that the bound on registers does not cause a spill.
-    constexpr std::array names = {"", " on half tensor cores", " on TF32 tensor cores", " on float64 tensor cores"};
+    constexpr std::array names = {"", " on half tensor cores", " on TF32 tensor cores",
+                                  " on float64 tensor cores"};
     const bool scalar = engine_ == Engine::scalar;
-    kernel_.schedule({.kernel = "direct",
-                      .header = scalar ? "scalar_engine" : "tensor_engine",
-                      .template_arguments = scalar ? "Config, ScalarEngine<Config>" : "Config, TensorEngine<Config>",
-                      .details = concat(names[static_cast<std::size_t>(engine_)], ", ", shape_.batches, "x", shape_.rows, "x", shape_.columns,
-                                        "x", shape_.depth, " in tiles of ", shape_.tiling.row_repeats * (scalar ? 1 : 16), "x",
-                                        shape_.tiling.column_repeats * (scalar ? 1 : 8)),
-                      .store_local = staging.strides,
-                      .shared_bytes = static_cast<int>(work.shared_bytes),
-                      .min_blocks = std::clamp(work.resident(*problem_.device), 1, 8),
-                      .splits = shape_.splits},
-                     schedule);
+    kernel_.schedule(
+        {.kernel = "direct",
+         .header = scalar ? "scalar_engine" : "tensor_engine",
+         .template_arguments = scalar ? "Config, ScalarEngine<Config>" : "Config, TensorEngine<Config>",
+         .details = concat(names[static_cast<std::size_t>(engine_)], ", ", shape_.batches, "x", shape_.rows,
+                           "x", shape_.columns, "x", shape_.depth, " in tiles of ",
+                           shape_.tiling.row_repeats * (scalar ? 1 : 16), "x",
+                           shape_.tiling.column_repeats * (scalar ? 1 : 8)),
+         .store_local = staging.strides,
+         .shared_bytes = static_cast<int>(work.shared_bytes),
+         .min_blocks = std::clamp(work.resident(*problem_.device), 1, 8),
+         .splits = shape_.splits},
+        schedule);
   }
 
  private:
@@ -72,9 +76,9 @@ class DirectKernel {
     for (const int factor : input_factors(problem_, slot)) {
       factors += (factors.empty() ? "" : ", ") + kernel_.tensor_type(factor, load);
     }
-    return concat("Panel<", kernel_.tensor_type(slot, load), ", ", kernel_.walk_type(load, strides), ", List<", factors, ">, ",
-                  depth_major ? "true, " : "false, ", panel.pitch, ", ", panel.batch_pitch, ", ",
-                  slot == slot_a ? 0 : shape_.panels[slot_a].size, ">");
+    return concat("Panel<", kernel_.tensor_type(slot, load), ", ", kernel_.walk_type(load, strides),
+                  ", List<", factors, ">, ", depth_major ? "true, " : "false, ", panel.pitch, ", ",
+                  panel.batch_pitch, ", ", slot == slot_a ? 0 : shape_.panels[slot_a].size, ">");
   }
 
   void describe_tiling() {
@@ -116,11 +120,13 @@ class DirectKernel {
     for (int lane = 0; lane < 32; ++lane) {
       std::array position = {0, lane / 4, lane % 4 * 2};
       if (scalar) {
-        position = {lane / (tiling.row_workers * tiling.column_workers), lane % tiling.row_workers * shape_.panels[slot_a].run,
+        position = {lane / (tiling.row_workers * tiling.column_workers),
+                    lane % tiling.row_workers * shape_.panels[slot_a].run,
                     lane / tiling.row_workers % tiling.column_workers * shape_.panels[slot_b].run};
       }
       std::vector<int>& coordinates = access.lanes.emplace_back(problem_.loops.size());
-      for (std::size_t group = 0; group < digits.size(); ++group) add_coordinates(coordinates, digits[group], position[group]);
+      for (std::size_t group = 0; group < digits.size(); ++group)
+        add_coordinates(coordinates, digits[group], position[group]);
     }
     return access;
   }
@@ -128,7 +134,8 @@ class DirectKernel {
   Staging describe_staging() {
     const bool scalar = engine_ == Engine::scalar;
     Order order;
-    for (const Group group : {scalar ? Group::row : Group::column, scalar ? Group::column : Group::row, Group::batch}) {
+    for (const Group group :
+         {scalar ? Group::row : Group::column, scalar ? Group::column : Group::row, Group::batch}) {
       order.insert(order.end(), model_.modes(group).begin(), model_.modes(group).end());
     }
     const WarpAccess write = staging_write();

@@ -16,7 +16,8 @@ Footprint footprint_without(const Problem& problem, int slot, Group lacking) {
   return {problem, slot, [&](const Loop& loop) { return group_of(loop) != lacking; }};
 }
 
-/// The smallest odd multiple of `unit` that is at least `length`. Rows that far apart start in different banks.
+/// The smallest odd multiple of `unit` that is at least `length`. Rows that far apart start in different
+/// banks.
 int odd_multiple(int length, int unit) { return (ceil_div(length, unit) | 1) * unit; }
 
 }  // namespace
@@ -25,19 +26,23 @@ DirectModel::DirectModel(const Problem& problem, Engine engine, int sum_register
     : problem_(problem),
       engine_(engine),
       tiler_(problem, engine, sum_registers),
-      footprints_{footprint_without(problem, slot_a, Group::column), footprint_without(problem, slot_b, Group::row),
+      footprints_{footprint_without(problem, slot_a, Group::column),
+                  footprint_without(problem, slot_b, Group::row),
                   footprint_without(problem, slot_out, Group::depth)},
       staged_bytes_(item_size(staged_type())),
-      extra_bytes_(problem.total_bytes() - problem.bytes(slot_a) - problem.bytes(slot_b) - problem.bytes(slot_out)) {
+      extra_bytes_(problem.total_bytes() - problem.bytes(slot_a) - problem.bytes(slot_b) -
+                   problem.bytes(slot_out)) {
   const auto order = [&](Group group) -> Order& { return groups_[static_cast<std::size_t>(group)]; };
   for (const int slot : {slot_a, slot_b}) {
     const Order& modes = footprints_[slot].modes();
-    const auto fastest = std::ranges::find_if(modes, [&](int mode) { return group_of(problem.loops[mode]) != Group::batch; });
+    const auto fastest =
+        std::ranges::find_if(modes, [&](int mode) { return group_of(problem.loops[mode]) != Group::batch; });
     depth_major_[slot] = fastest != modes.end() && problem.loops[*fastest].summed;
     order(own_group(slot)) = group_order(problem, own_group(slot), depth_major_[slot] ? slot_out : slot);
     factors_[slot] = static_cast<int>(input_factors(problem, slot).size());
   }
-  const bool b_leads = depth_major_[slot_b] && (!depth_major_[slot_a] || problem.bytes(slot_b) > problem.bytes(slot_a));
+  const bool b_leads =
+      depth_major_[slot_b] && (!depth_major_[slot_a] || problem.bytes(slot_b) > problem.bytes(slot_a));
   order(Group::depth) = group_order(problem, Group::depth, b_leads ? slot_b : slot_a);
   order(Group::batch) = group_order(problem, Group::batch, slot_out);
   for (const int slot : {slot_a, slot_b}) {
@@ -53,15 +58,18 @@ DType DirectModel::staged_type() const {
 Box DirectModel::start(int rows, int columns, int depth) const {
   Box box(problem_.mode_count(), 1);
   const auto grow = [&](Group group, int first, int second, int target) {
-    grow_box(box, problem_, group_order(problem_, group, first), group_order(problem_, group, second), target);
+    grow_box(box, problem_, group_order(problem_, group, first), group_order(problem_, group, second),
+             target);
     return static_cast<int>(volume(modes(group), box));
   };
   // What one of rows and columns cannot use, the other may.
   const int area = rows * columns;
   grow(Group::row, slot_a, slot_out, std::min(256, area / grow(Group::column, slot_b, slot_out, columns)));
-  const int covered = grow(Group::column, slot_b, slot_out, std::min(256, area / static_cast<int>(volume(modes(Group::row), box))));
-  const int used = std::max(covered, engine_ == Engine::scalar ? 1 : 8) *
-                   std::max(static_cast<int>(volume(modes(Group::row), box)), engine_ == Engine::scalar ? 4 : 16);
+  const int covered = grow(Group::column, slot_b, slot_out,
+                           std::min(256, area / static_cast<int>(volume(modes(Group::row), box))));
+  const int used =
+      std::max(covered, engine_ == Engine::scalar ? 1 : 8) *
+      std::max(static_cast<int>(volume(modes(Group::row), box)), engine_ == Engine::scalar ? 4 : 16);
   grow(Group::batch, slot_a, slot_out, std::min(area / used / 4, engine_ == Engine::scalar ? 32 : 4));
   const int reached = grow(Group::depth, slot_a, slot_b, depth);
   if (reached < depth_unit(engine_)) box[modes(Group::depth).back()] *= depth_unit(engine_) / reached;
@@ -95,7 +103,8 @@ bool DirectModel::count_work(const Box& box, double steps, DirectShape& shape) c
   const double warps = work.threads / 32.0;
   const double depths = steps * shape.depth;
   work.math_cycles = depths * shape.tiling.math_cycles;
-  work.instructions = depths * shape.tiling.instructions + warps * (60 + 25 * problem_.mode_count() + 40 * steps);
+  work.instructions =
+      depths * shape.tiling.instructions + warps * (60 + 25 * problem_.mode_count() + 40 * steps);
   work.load_store_cycles = depths * shape.tiling.shared_cycles;
   work.round_trips = 1 + (steps - 1) / (shape.stages - 1) / 2;
   work.bytes = extra_bytes_;
@@ -144,7 +153,8 @@ double DirectModel::evaluate(const Box& box, DirectShape& shape) {
   int registers = shape.tiling.registers;
   if (engine_ == Engine::scalar && (depth_major_[slot_a] || depth_major_[slot_b])) {
     shape.depth_run = std::min({shape.depth & -shape.depth, 16 / item_bytes, 4});
-    const int held = std::min(shape.tiling.row_repeats, shape.tiling.column_repeats) * (depth_major_[slot_a] && depth_major_[slot_b] ? 2 : 1);
+    const int held = std::min(shape.tiling.row_repeats, shape.tiling.column_repeats) *
+                     (depth_major_[slot_a] && depth_major_[slot_b] ? 2 : 1);
     registers += held * (shape.depth_run - 1) * std::max(item_bytes / 4, 1);
   }
   for (const int slot : {slot_a, slot_b}) shape.panels[slot] = lay_out_panel(slot, box, shape);
@@ -152,14 +162,17 @@ double DirectModel::evaluate(const Box& box, DirectShape& shape) {
   const double steps = box_count(problem_, box, true);
   if (steps >= 0x1p31) return impossible;
   const double stage_bytes = (shape.panels[slot_a].size + shape.panels[slot_b].size) * item_bytes;
-  const int roomy = stage_bytes <= 12 * 1024 ? 4 : stage_bytes * 6 <= problem_.device->shared_bytes_per_block ? 3 : 2;
+  const int roomy = stage_bytes <= 12 * 1024                                     ? 4
+                    : stage_bytes * 6 <= problem_.device->shared_bytes_per_block ? 3
+                                                                                 : 2;
   shape.stages = static_cast<int>(std::min<double>(roomy, steps + 1));
   shape.buffers = static_cast<int>(std::min<double>(shape.stages, steps));
   const double staged_bytes = 1.0 * shape.batches * shape.rows * shape.columns * staged_bytes_;
   // Padding may add half to the staged box.
   if (staged_bytes * 1.5 > problem_.device->shared_bytes_per_block) return impossible;
 
-  shape.work = {box_count(problem_, box, false), shape.tiling.threads, registers, std::max(stage_bytes * shape.buffers, staged_bytes * 1.1)};
+  shape.work = {box_count(problem_, box, false), shape.tiling.threads, registers,
+                std::max(stage_bytes * shape.buffers, staged_bytes * 1.1)};
   shape.splits = choose_splits(problem_, shape.work, steps, std::max(2.0, 256.0 / shape.depth));
   shape.work.blocks *= shape.splits;
   if (!count_work(box, std::ceil(steps / shape.splits), shape)) return impossible;

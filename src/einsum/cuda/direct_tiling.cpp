@@ -44,11 +44,15 @@ Tiling Tiler::tensor_tiling(int batches, Tiling tiling) const {
   if (4 * tiles * words > sum_registers_) return {};
   const int warps = batches * tiling.row_workers * tiling.column_workers;
   tiling.threads = 32 * warps;
-  tiling.registers = (4 * tiles + fragments * (engine_ == Engine::float64 ? 1 : 2)) * words + other_registers + 8;
+  tiling.registers =
+      (4 * tiles + fragments * (engine_ == Engine::float64 ? 1 : 2)) * words + other_registers + 8;
   const double products = tiles * parts_ * parts_;
   const double rate = engine_ == Engine::half ? 1300 : engine_ == Engine::tf32 ? 600 : 128;
   const bool widens = engine_ == Engine::float64 && item_bytes_ < 8 * parts_;
-  const double loads = engine_ == Engine::half ? fragments / 2.0 : fragments * (engine_ == Engine::tf32 ? 4 : widens ? 1 + parts_ : 1);
+  const double loads = engine_ == Engine::half ? fragments / 2.0
+                                               : fragments * (engine_ == Engine::tf32 ? 4
+                                                              : widens                ? 1 + parts_
+                                                                                      : 1);
   tiling.math_cycles = warps * products * 128 / rate;
   if (widens) tiling.math_cycles = overlapped(tiling.math_cycles, warps * fragments * parts_ / 2.0);
   tiling.instructions = warps * (2 * products + loads) / depth_unit(engine_);
@@ -57,7 +61,8 @@ Tiling Tiler::tensor_tiling(int batches, Tiling tiling) const {
 }
 
 const Tiling& Tiler::tile(int batches, int rows, int columns) {
-  const auto [entry, is_new] = known_.try_emplace(std::int64_t{batches} << 40 | std::int64_t{rows} << 20 | columns);
+  const auto [entry, is_new] =
+      known_.try_emplace(std::int64_t{batches} << 40 | std::int64_t{rows} << 20 | columns);
   if (!is_new) return entry->second;
   const bool scalar = engine_ == Engine::scalar;
   const int row_unit = scalar ? 1 : 16;
@@ -65,13 +70,17 @@ const Tiling& Tiler::tile(int batches, int rows, int columns) {
   double best = impossible;
   for (const int row_repeats : {1, 2, 3, 4, 6, 8}) {
     for (const int column_repeats : {1, 2, 3, 4, 5, 6, 8, 10, 12}) {
-      Tiling tiling{row_repeats, column_repeats, ceil_div(rows, row_repeats * row_unit), ceil_div(columns, column_repeats * column_unit)};
+      Tiling tiling{row_repeats, column_repeats, ceil_div(rows, row_repeats * row_unit),
+                    ceil_div(columns, column_repeats * column_unit)};
       if (std::int64_t{batches} * tiling.row_workers * tiling.column_workers > max_threads) continue;
       tiling.rows = tiling.row_workers * row_repeats * row_unit;
       tiling.columns = tiling.column_workers * column_repeats * column_unit;
       tiling = scalar ? scalar_tiling(batches, tiling) : tensor_tiling(batches, tiling);
-      if (tiling.threads == 0 || tiling.threads > max_threads || tiling.threads * tiling.registers > 60000) continue;
-      double cost = overlapped(overlapped(tiling.math_cycles, tiling.instructions / 3.6), tiling.shared_cycles) + tiling.shared_cycles / 8;
+      if (tiling.threads == 0 || tiling.threads > max_threads || tiling.threads * tiling.registers > 60000)
+        continue;
+      double cost =
+          overlapped(overlapped(tiling.math_cycles, tiling.instructions / 3.6), tiling.shared_cycles) +
+          tiling.shared_cycles / 8;
       // Each of the four schedulers should get a warp.
       if (tiling.threads < 128) cost *= 1 + (128 - tiling.threads) / 320.0;
       if (cost >= best) continue;

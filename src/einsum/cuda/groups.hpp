@@ -40,7 +40,8 @@ inline double extent_of(const Problem& problem, const Order& modes) {
 /// Whether each factor of the terms can be folded into one of the inputs.
 inline bool factors_fit_inputs(const Problem& problem) {
   for (int slot = first_extra; slot < problem.tensor_count(); ++slot) {
-    if (problem.multiplies_terms(slot) && !problem.covers(slot_a, slot) && !problem.covers(slot_b, slot)) return false;
+    if (problem.multiplies_terms(slot) && !problem.covers(slot_a, slot) && !problem.covers(slot_b, slot))
+      return false;
   }
   return true;
 }
@@ -49,7 +50,8 @@ inline bool factors_fit_inputs(const Problem& problem) {
 inline std::vector<int> input_factors(const Problem& problem, int input) {
   std::vector<int> slots;
   for (int slot = first_extra; slot < problem.tensor_count(); ++slot) {
-    if (problem.multiplies_terms(slot) && problem.covers(slot_a, slot) == (input == slot_a)) slots.push_back(slot);
+    if (problem.multiplies_terms(slot) && problem.covers(slot_a, slot) == (input == slot_a))
+      slots.push_back(slot);
   }
   return slots;
 }

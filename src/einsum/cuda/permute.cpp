@@ -20,7 +20,8 @@ class Permutation {
 
   Box start(int bytes) const {
     Box box(problem_.mode_count(), 1);
-    grow_box(box, problem_, in_.modes(), out_.modes(), bytes / std::max({in_.item_bytes(), out_.item_bytes(), 4}));
+    grow_box(box, problem_, in_.modes(), out_.modes(),
+             bytes / std::max({in_.item_bytes(), out_.item_bytes(), 4}));
     return box;
   }
 
@@ -44,14 +45,16 @@ class Permutation {
     const Walk load = make_walk(in_.modes(), box, in_.width(box), threads);
     const Walk store = make_walk(out_.modes(), box, out_.width(box), threads);
     const int modes = problem_.mode_count();
-    const Staging staging = plan_staging(box, in_.item_bytes(), load.modes, warp_access(load, modes), store.modes,
-                                         warp_access(store, modes));
+    const Staging staging = plan_staging(box, in_.item_bytes(), load.modes, warp_access(load, modes),
+                                         store.modes, warp_access(store, modes));
     BoxKernel kernel(problem_, box, store, threads);
     kernel.alias("In", kernel.tensor_type(slot_a, load));
     kernel.alias("Load", kernel.walk_type(load, staging.strides));
     kernel.constant("write_stride", staging.write_stride);
     kernel.constant("read_stride", staging.read_stride);
-    kernel.schedule({.kernel = "permute", .header = "permute", .store_local = staging.strides,
+    kernel.schedule({.kernel = "permute",
+                     .header = "permute",
+                     .store_local = staging.strides,
                      .shared_bytes = staging.size * in_.item_bytes()},
                     schedule);
   }
@@ -77,7 +80,8 @@ void propose_permute(const Problem& problem, bool thorough, Candidates& candidat
       Box box = permutation.start(bytes);
       const auto offer = [&](double cycles) {
         if (!seen.emplace(box, threads).second) return;
-        candidates.push_back({cycles, [=](Schedule& schedule) { Permutation(problem).schedule(box, threads, schedule); }});
+        candidates.push_back(
+            {cycles, [=](Schedule& schedule) { Permutation(problem).schedule(box, threads, schedule); }});
       };
       if (thorough) offer(permutation.cycles(box, threads));
       offer(refine_box(box, sides, [&](const Box& trial) { return permutation.cycles(trial, threads); }));

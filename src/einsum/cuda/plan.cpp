@@ -52,12 +52,14 @@ Candidates rank_candidates(const Problem& problem, bool thorough) {
     // Asking whether cuBLAS is there loads it, which takes long.
     if (cheapest(products) < cheapest(candidates) * (thorough ? 3 : 1) && cuda::blas_available()) {
       std::ranges::stable_sort(products, {}, &Candidate::cycles);
-      candidates.insert(candidates.end(), products.begin(), products.begin() + std::min<std::ptrdiff_t>(std::ssize(products), 3));
+      candidates.insert(candidates.end(), products.begin(),
+                        products.begin() + std::min<std::ptrdiff_t>(std::ssize(products), 3));
     }
   }
   std::erase_if(candidates, [](const Candidate& candidate) { return candidate.cycles == impossible; });
   if (candidates.empty()) {
-    fail<ValueError>("einsum: a step of ", problem.points(), " terms is more than a GPU can be given at once");
+    fail<ValueError>("einsum: a step of ", problem.points(),
+                     " terms is more than a GPU can be given at once");
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
   return candidates;
@@ -80,12 +82,14 @@ std::vector<StepPlanPtr> plan_cuda_step(const Step& step, const cuda::DeviceInfo
   const bool fused = !step.extras.empty() || step.epilogue;
   if (!gpu::fits_arguments(problem)) {
     if (fused) return {};
-    fail<ValueError>("einsum: a step over ", problem.mode_count(), " modes is more than a GPU can be given at once");
+    fail<ValueError>("einsum: a step over ", problem.mode_count(),
+                     " modes is more than a GPU can be given at once");
   }
   const gpu::Candidates candidates = gpu::rank_candidates(problem, count > 1);
   // A factor that fits neither input leaves only the streaming kernel, which pays only if memory bounds it.
   const double streaming = 3 * gpu::launch_cycles + 2 * gpu::memory_cycles(problem.total_bytes(), device);
-  if (problem.has(gpu::slot_b) && !gpu::factors_fit_inputs(problem) && candidates.front().cycles > streaming) return {};
+  if (problem.has(gpu::slot_b) && !gpu::factors_fit_inputs(problem) && candidates.front().cycles > streaming)
+    return {};
   std::vector<StepPlanPtr> plans;
   for (const gpu::Candidate& candidate : candidates) {
     if (std::ssize(plans) < count) plans.push_back(std::make_shared<gpu::ScheduledStep>(candidate));

@@ -19,7 +19,8 @@ void drop_tensor(Problem& problem, int slot) {
 }
 
 void place_in_workspace(Problem& problem, int slot, const Arrangement& arrangement, DType dtype, int parts) {
-  problem.tensors[slot] = {problem.tensors[slot].role, dtype, false, 16, {Place::workspace, problem.workspace_used}};
+  problem.tensors[slot] = {
+      problem.tensors[slot].role, dtype, false, 16, {Place::workspace, problem.workspace_used}};
   for (int mode = 0; mode < problem.mode_count(); ++mode) {
     problem.loops[mode].stride[slot] = arrangement.strides[mode];
   }
@@ -81,7 +82,8 @@ bool Problem::multiplies_terms(int slot) const {
 }
 
 bool Problem::covers(int outer, int inner) const {
-  return std::ranges::all_of(loops, [&](const Loop& loop) { return loop.stride[outer] != 0 || loop.stride[inner] == 0; });
+  return std::ranges::all_of(
+      loops, [&](const Loop& loop) { return loop.stride[outer] != 0 || loop.stride[inner] == 0; });
 }
 
 Order Problem::order(int slot) const {
@@ -116,12 +118,15 @@ int Problem::vector_width(int slot) const {
   const Order modes = order(slot);
   if (modes.empty() || loops[modes[0]].stride[slot] != 1) return 1;
   std::int64_t width = std::max(tensors[slot].alignment / item_size(tensors[slot].dtype), 1);
-  for (const int mode : modes) width = std::gcd(width, mode == modes[0] ? loops[mode].extent : loops[mode].stride[slot]);
+  for (const int mode : modes)
+    width = std::gcd(width, mode == modes[0] ? loops[mode].extent : loops[mode].stride[slot]);
   return static_cast<int>(width);
 }
 
 std::size_t Problem::workspace_left() const {
-  return workspace_limit > workspace_used ? (workspace_limit - workspace_used) / workspace_alignment * workspace_alignment : 0;
+  return workspace_limit > workspace_used
+             ? (workspace_limit - workspace_used) / workspace_alignment * workspace_alignment
+             : 0;
 }
 
 Problem make_problem(const Step& step, const cuda::DeviceInfo& device) {
@@ -133,9 +138,10 @@ Problem make_problem(const Step& step, const cuda::DeviceInfo& device) {
       problem.loops.push_back(loop);
     }
   }
-  problem.tensors = {{Role::input, step.input, step.conj_a, step.alignment_a, {slot_a}},
-                     {step.inputs == 2 ? Role::input : Role::absent, step.input, step.conj_b, step.alignment_b, {slot_b}},
-                     {Role::output, step.output, false, step.alignment_out, {slot_out}}};
+  problem.tensors = {
+      {Role::input, step.input, step.conj_a, step.alignment_a, {slot_a}},
+      {step.inputs == 2 ? Role::input : Role::absent, step.input, step.conj_b, step.alignment_b, {slot_b}},
+      {Role::output, step.output, false, step.alignment_out, {slot_out}}};
   for (const Extra& extra : step.extras) {
     const Role role = extra.role == Extra::Role::factor ? Role::factor : Role::epilogue_argument;
     problem.tensors.push_back({role, extra.dtype, extra.conj, extra.alignment, {problem.tensor_count()}});

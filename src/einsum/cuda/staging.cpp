@@ -19,7 +19,8 @@ double cycles(const WarpAccess& access, const LocalStrides& strides, int item_by
     std::array<int, 32> depth{};
     auto* seen_end = seen.data();
     for (std::size_t lane = first; lane < std::min(first + lanes_per_phase, access.lanes.size()); ++lane) {
-      const int word = std::inner_product(strides.begin(), strides.end(), access.lanes[lane].begin(), 0) * item_bytes / 4;
+      const int word =
+          std::inner_product(strides.begin(), strides.end(), access.lanes[lane].begin(), 0) * item_bytes / 4;
       if (std::find(seen.data(), seen_end, word) != seen_end) continue;
       *seen_end++ = word;
       ++depth[word % 32 / words];
@@ -36,7 +37,8 @@ struct Attempt {
 };
 
 /// Pads one mode at a time. Modes not yet placed have stride 0, so their lanes count as one.
-Attempt lay_out(const Box& box, int item_bytes, const Order& order, const WarpAccess& write, const WarpAccess& read, bool allow_packed) {
+Attempt lay_out(const Box& box, int item_bytes, const Order& order, const WarpAccess& write,
+                const WarpAccess& read, bool allow_packed) {
   const auto is_packed = [&](const WarpAccess& access) {
     return access.width == 1 || (allow_packed && access.run_mode == order.front());
   };
@@ -44,7 +46,8 @@ Attempt lay_out(const Box& box, int item_bytes, const Order& order, const WarpAc
   Attempt attempt{{LocalStrides(box.size())}};
   LocalStrides& strides = attempt.staging.strides;
   const auto cost = [&] {
-    return cycles(write, strides, item_bytes, is_packed(write)) + cycles(read, strides, item_bytes, is_packed(read));
+    return cycles(write, strides, item_bytes, is_packed(write)) +
+           cycles(read, strides, item_bytes, is_packed(read));
   };
   int& size = attempt.staging.size;
   int dense = 1;
@@ -72,7 +75,8 @@ Attempt lay_out(const Box& box, int item_bytes, const Order& order, const WarpAc
 }  // namespace
 
 void add_coordinates(std::vector<int>& lane, const Digits& digits, int index) {
-  for (const Digit& digit : digits.digits) lane[digit.mode] += index / digit.divisor % digit.size * digit.step;
+  for (const Digit& digit : digits.digits)
+    lane[digit.mode] += index / digit.divisor % digit.size * digit.step;
 }
 
 WarpAccess warp_access(const Walk& walk, int mode_count) {

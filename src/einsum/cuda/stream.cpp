@@ -20,7 +20,8 @@ double pieces_touched(const Problem& problem, int slot, const Walk& walk, int pi
   for (int lane = 0; lane < std::min(32, walk.threads.count); ++lane) {
     std::int64_t offset = 0;
     for (const Digit& digit : walk.threads.digits) {
-      offset += std::int64_t{lane / digit.divisor % digit.size} * digit.step * problem.loops[digit.mode].stride[slot];
+      offset += std::int64_t{lane / digit.divisor % digit.size} * digit.step *
+                problem.loops[digit.mode].stride[slot];
     }
     pieces.push_back(offset * item_size(problem.tensors[slot].dtype) / piece_bytes);
   }
@@ -45,20 +46,25 @@ Work estimate(const Problem& problem, const StreamShape& shape, int splits) {
     work.bytes += tensor.bytes();
     (writes ? work.write_runs : work.read_runs) += tensor.bytes() / run;
     // L1 gathers a block's reads, but every store goes on to L2.
-    work.l2_bytes += writes ? accesses * pieces_touched(problem, slot, walk, 32) * 32
-                            : times * volume(tensor.modes(), box) * tensor.item_bytes() * tensor.sector_bytes(run) / run;
-    work.load_store_cycles += accesses * std::max(pieces_touched(problem, slot, walk, 128), walk.width * tensor.item_bytes() / 8.0);
+    work.l2_bytes +=
+        writes ? accesses * pieces_touched(problem, slot, walk, 32) * 32
+               : times * volume(tensor.modes(), box) * tensor.item_bytes() * tensor.sector_bytes(run) / run;
+    work.load_store_cycles +=
+        accesses * std::max(pieces_touched(problem, slot, walk, 128), walk.width * tensor.item_bytes() / 8.0);
     work.instructions += 5 * accesses;
-    if (!writes || !problem.copies()) work.registers += walk.repeats.count * ceil_div(walk.width * tensor.item_bytes(), 4);
+    if (!writes || !problem.copies())
+      work.registers += walk.repeats.count * ceil_div(walk.width * tensor.item_bytes(), 4);
   }
   const double terms = steps * shape.points().count * work.threads;
   work.math_cycles = problem.copies() ? 0 : terms / scalar_rate(problem.sum_type(), *problem.device);
-  work.instructions += terms / 32 * (is_complex(problem.sum_type()) ? 4 : 1) + warps * (20 + 10 * problem.mode_count() + 15 * steps);
+  work.instructions += terms / 32 * (is_complex(problem.sum_type()) ? 4 : 1) +
+                       warps * (20 + 10 * problem.mode_count() + 15 * steps);
   work.round_trips = steps;
   return work;
 }
 
-void schedule_stream(const Problem& problem, const Problem& unsplit, StreamOptions options, int splits, Schedule& schedule) {
+void schedule_stream(const Problem& problem, const Problem& unsplit, StreamOptions options, int splits,
+                     Schedule& schedule) {
   const StreamShape shape(unsplit, options);
   const Walk store = shape.walk(slot_out);
   const Digits points = shape.points();
@@ -66,18 +72,23 @@ void schedule_stream(const Problem& problem, const Problem& unsplit, StreamOptio
   std::string inputs;
   for (const int slot : shape.inputs()) {
     const Walk walk = shape.walk(slot);
-    inputs += concat(inputs.empty() ? "" : ", ", "Streamed<", kernel.tensor_type(slot, walk), ", ", kernel.walk_type(walk),
-                     ", ", BoxKernel::digits_type(points, shape.registers(slot)), ">");
+    inputs +=
+        concat(inputs.empty() ? "" : ", ", "Streamed<", kernel.tensor_type(slot, walk), ", ",
+               kernel.walk_type(walk), ", ", BoxKernel::digits_type(points, shape.registers(slot)), ">");
   }
   kernel.alias("Inputs", "List<" + inputs + ">");
-  kernel.alias("Value", cuda::device_type_name(problem.copies() ? problem.tensors[slot_a].dtype : problem.sum_type()));
+  kernel.alias("Value",
+               cuda::device_type_name(problem.copies() ? problem.tensors[slot_a].dtype : problem.sum_type()));
   kernel.alias("OutPoints", BoxKernel::digits_type(points, shape.registers(slot_out)));
   kernel.constant("points", points.count);
   kernel.constant("sums", problem.sums() ? 1 : 0);
   kernel.constant("summed_threads", shape.summed_threads());
   const int sum_bytes = store.repeats.count * store.width * item_size(problem.sum_type());
-  kernel.schedule({.kernel = "stream", .header = "stream", .details = concat(", ", points.count, " points a thread"),
-                   .shared_bytes = shape.summed_threads() >= 32 ? sum_bytes * block_threads(shape) : 0, .splits = splits},
+  kernel.schedule({.kernel = "stream",
+                   .header = "stream",
+                   .details = concat(", ", points.count, " points a thread"),
+                   .shared_bytes = shape.summed_threads() >= 32 ? sum_bytes * block_threads(shape) : 0,
+                   .splits = splits},
                   schedule);
 }
 

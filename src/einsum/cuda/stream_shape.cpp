@@ -19,8 +19,10 @@ StreamShape::StreamShape(const Problem& problem, StreamOptions options)
   double largest = 0;
   for (int slot = 0; slot < problem.tensor_count(); ++slot) {
     // An input is visited along every summed mode, so that all of a term that overhangs is zero, not 0 * inf.
-    footprints_.emplace_back(problem, slot, [&](const Loop& loop) { return loop.summed && slot != slot_out; });
-    if (problem.tensors[slot].role == Operand::Role::input || problem.multiplies_terms(slot)) inputs_.push_back(slot);
+    footprints_.emplace_back(problem, slot,
+                             [&](const Loop& loop) { return loop.summed && slot != slot_out; });
+    if (problem.tensors[slot].role == Operand::Role::input || problem.multiplies_terms(slot))
+      inputs_.push_back(slot);
     largest = std::max(largest, problem.bytes(slot));
   }
   for (int slot = 0; slot < problem.tensor_count(); ++slot) {
@@ -36,7 +38,9 @@ StreamShape::StreamShape(const Problem& problem, StreamOptions options)
   add_repeats(options.bytes_per_thread);
 }
 
-std::int64_t StreamShape::boxes_along(int mode) const { return ceil_div(problem_.loops[mode].extent, box_[mode]); }
+std::int64_t StreamShape::boxes_along(int mode) const {
+  return ceil_div(problem_.loops[mode].extent, box_[mode]);
+}
 
 double StreamShape::share(int slot) const {
   return volume(footprints_[slot].modes(), inner_) * volume(footprints_[slot].modes(), repeats_);
@@ -83,7 +87,8 @@ void StreamShape::hold_reused_modes(int reuse) {
     if (problem_.loops[mode].stride[largest] != 0) continue;
     reuse /= inner_[mode];
     const std::int64_t left = boxes_along(mode);
-    int factor = left <= reuse ? static_cast<int>(left) : static_cast<int>(std::bit_floor(static_cast<unsigned>(reuse)));
+    int factor = left <= reuse ? static_cast<int>(left)
+                               : static_cast<int>(std::bit_floor(static_cast<unsigned>(reuse)));
     while (factor > 1 && !try_scale(repeats_, mode, factor)) factor = ceil_div(factor, 2);
     reuse /= std::max(factor, 1);
   }

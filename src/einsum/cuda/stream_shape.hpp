@@ -31,7 +31,8 @@ class StreamShape {
 
   /// How a thread visits its share of a tensor.
   Walk walk(int slot) const;
-  /// A thread's points, numbered by digits whose `mode` is 2m for mode m's inner index, 2m + 1 for its repeat.
+  /// A thread's points, numbered by digits whose `mode` is 2m for mode m's inner index, 2m + 1 for its
+  /// repeat.
   Digits points() const;
   /// For the digits of points(): where the tensor's value lies among the elements that walk() loads.
   LocalStrides registers(int slot) const;

@@ -82,14 +82,16 @@ struct Digits {
   template <class Offset, class Params>
   static TOLVA_DEVICE Offset offset([[maybe_unused]] const Params& params, [[maybe_unused]] int tensor,
                                     [[maybe_unused]] int index) {
-    return ((Offset(Each::of(index) * Each::step) * Offset(params.mode[Each::mode].stride[tensor])) + ... + 0);
+    return ((Offset(Each::of(index) * Each::step) * Offset(params.mode[Each::mode].stride[tensor])) + ... +
+            0);
   }
 };
 
 /// How a block visits a box: each of `threads` threads takes `repeats` runs of `width` elements along
 /// `run_mode`. A position is the sum of a part from the thread and a constant part from the repeat. Boxes
 /// may overhang the `ragged` modes, but never cut a run.
-template <int threads_, int repeats_, int width_, int run_mode_, class Threads_, class Repeats_, int... ragged>
+template <int threads_, int repeats_, int width_, int run_mode_, class Threads_, class Repeats_,
+          int... ragged>
 struct Walk {
   static constexpr int threads = threads_;
   static constexpr int repeats = repeats_;
@@ -99,7 +101,8 @@ struct Walk {
   using Repeats = Repeats_;
 
   template <class Config>
-  static TOLVA_DEVICE bool inside([[maybe_unused]] const Corner<Config>& corner, [[maybe_unused]] int repeat) {
+  static TOLVA_DEVICE bool inside([[maybe_unused]] const Corner<Config>& corner,
+                                  [[maybe_unused]] int repeat) {
     return (true & ... &
             (Repeats::template coordinate<ragged>(repeat) <
              corner.remaining[ragged] - Threads::template coordinate<ragged>(threadIdx.x)));
@@ -149,7 +152,8 @@ class Cursor {
     if constexpr (Of::run == Run::packed) {
       if (inside(repeat)) run = load_pack<Path::width>(source);
     } else {
-      const auto stride = Of::run == Run::constant ? 0 : Offset(params_.mode[Path::run_mode].stride[Of::slot]);
+      const auto stride =
+          Of::run == Run::constant ? 0 : Offset(params_.mode[Path::run_mode].stride[Of::slot]);
 #pragma unroll
       for (int item = 0; item < Path::width; ++item) {
         if (inside(repeat)) run[item] = source[item * stride];

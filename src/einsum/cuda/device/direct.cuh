@@ -27,7 +27,8 @@ struct Panel {
 template <class Config, class Input, class... Factors>
 TOLVA_DEVICE void multiply_panel([[maybe_unused]] const typename Config::Params& params,
                                  [[maybe_unused]] const Corner<Config>& corner,
-                                 [[maybe_unused]] typename Config::Type* stage, List<Factors...> /*factors*/) {
+                                 [[maybe_unused]] typename Config::Type* stage,
+                                 List<Factors...> /*factors*/) {
   if constexpr (sizeof...(Factors) > 0) {
     using Path = typename Input::Path;
     using Sum = typename Config::Sum;
@@ -109,8 +110,10 @@ TOLVA_DEVICE void direct(const typename Config::Params& params) {
 #pragma unroll
         for (int item = 0; item < width; ++item) sums[item] = times_alpha<Config>(params.header, sums[item]);
       }
-      if ((!Config::spare_rows || row < Config::rows) && (!Config::spare_columns || column < Config::columns)) {
-        const int place = Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
+      if ((!Config::spare_rows || row < Config::rows) &&
+          (!Config::spare_columns || column < Config::columns)) {
+        const int place =
+            Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
         write_shared<Config::write_stride>(staged + place, convert_run<Staged>(sums));
       }
     });

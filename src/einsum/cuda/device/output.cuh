@@ -97,7 +97,8 @@ class Output {
   }
 
   template <class Epilogue, class... Tensors>
-  TOLVA_DEVICE void apply_epilogue(Sums& sums, [[maybe_unused]] int repeat, List<Tensors...> /*tensors*/) const {
+  TOLVA_DEVICE void apply_epilogue(Sums& sums, [[maybe_unused]] int repeat,
+                                   List<Tensors...> /*tensors*/) const {
     constexpr int count = sizeof...(Tensors);
     const Sums runs[] = {read<Tensors>(repeat)..., Sums{}};
     Sum scalars[Config::scalars + 1] = {};

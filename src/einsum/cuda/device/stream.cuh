@@ -107,7 +107,8 @@ TOLVA_DEVICE void stream(const typename Config::Params& params) {
       add_box(params, corner, sums, typename Config::Inputs{});
     }
   }
-  if constexpr (Config::summed_threads != 0) add_across_threads<Config::summed_threads, Config::threads>(sums);
+  if constexpr (Config::summed_threads != 0)
+    add_across_threads<Config::summed_threads, Config::threads>(sums);
   if ((threadIdx.x & Config::summed_threads) != 0 || threadIdx.x >= Store::threads) return;
 
   Output<Config>(params, corner).store([&](int repeat) {

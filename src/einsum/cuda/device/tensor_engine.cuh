@@ -94,7 +94,8 @@ class TensorEngine {
       for (int item = 0; item < 4; ++item) b[column + item / 2][item % 2] = pair[item];
     }
     if constexpr (columns % 2 == 1) {
-      load_matrices<!B::depth_major>(b[columns - 1], block_row<B>(stage, first_column(columns - 1), depth + low));
+      load_matrices<!B::depth_major>(b[columns - 1],
+                                     block_row<B>(stage, first_column(columns - 1), depth + low));
     }
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
@@ -129,7 +130,8 @@ class TensorEngine {
     using Wide = Conditional<parts == 2, Complex<double>, double>;
     Wide b[columns];
 #pragma unroll
-    for (int column = 0; column < columns; ++column) b[column] = element<B, Wide>(stage, first_column(column), depth);
+    for (int column = 0; column < columns; ++column)
+      b[column] = element<B, Wide>(stage, first_column(column), depth);
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
       const Wide a[2] = {element<A, Wide>(stage, first_row(row), depth),
