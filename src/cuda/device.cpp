@@ -30,6 +30,7 @@ struct PoolProperties {
   int location_id = 0;
   std::array<std::uint64_t, 9> unused{};
 };
+static_assert(sizeof(PoolProperties) == 88);
 
 // A context costs hundreds of megabytes, so it is retained only on devices that get work.
 struct PrimaryContext {

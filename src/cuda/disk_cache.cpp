@@ -55,8 +55,12 @@ bool replace_file(const std::string& path, std::string_view content) {
   std::string temporary = path + ".XXXXXX";
   const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
   if (descriptor < 0) return false;
-  const bool written = write(descriptor, content.data(), content.size()) == std::ssize(content);
-  if (close(descriptor) == 0 && written && std::rename(temporary.c_str(), path.c_str()) == 0) return true;
+  for (ssize_t count = 0;
+       !content.empty() && (count = write(descriptor, content.data(), content.size())) > 0;) {
+    content.remove_prefix(count);
+  }
+  if (close(descriptor) == 0 && content.empty() && std::rename(temporary.c_str(), path.c_str()) == 0)
+    return true;
   unlink(temporary.c_str());
   return false;
 }

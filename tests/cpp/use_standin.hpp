@@ -29,6 +29,17 @@ inline Counters counters() {
   return values;
 }
 
+/// For a scope, launches are checked and counted but not run.
+class Recording {
+ public:
+  Recording() { set_(true); }
+  ~Recording() { set_(false); }
+
+ private:
+  void (*set_)(bool) =
+      reinterpret_cast<void (*)(bool)>(tolva::detail::cuda::Library("cuda").symbol("standin_record"));
+};
+
 /// A copy of the values on a GPU.
 template <class T>
 class DeviceVector {

@@ -1,6 +1,8 @@
 // Runs a few lines of device code on the stand-in.
 #pragma once
 
+#include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -31,6 +33,19 @@ inline std::vector<float> run(const Kernel& kernel, const Launch& launch = {.blo
   kernel.launch(launch, x.data(), stream);
   return x.get();
 }
+
+/// Points TOLVA_CACHE_DIR at an empty folder for a scope.
+class TemporaryCache {
+ public:
+  TemporaryCache() { setenv("TOLVA_CACHE_DIR", mkdtemp(path_.data()), 1); }
+  ~TemporaryCache() {
+    unsetenv("TOLVA_CACHE_DIR");
+    std::filesystem::remove_all(path_);
+  }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "tolva-XXXXXX";
+};
 
 template <class E = RuntimeError, class Action>
 std::string error_of(const Action& action) {
