@@ -86,6 +86,10 @@ TOLVA_DEVICE T multiply_add(T a, T b, T c) {
   if constexpr (is_complex<T>) {
     return {multiply_add(-a.im, b.im, multiply_add(a.re, b.re, c.re)),
             multiply_add(a.im, b.re, multiply_add(a.re, b.im, c.im))};
+  } else if constexpr (is_same<T, float>) {
+    return fmaf(a, b, c);
+  } else if constexpr (is_same<T, double>) {
+    return fma(a, b, c);
   } else {
     return a * b + c;
   }
@@ -126,14 +130,38 @@ struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Pack {
   TOLVA_DEVICE const T& operator[](int index) const { return items[index]; }
 };
 
+/// The built-in type that a Pack moves as. Copied as a plain struct, it would be split into its elements.
+template <int bytes>
+using PackUnit = Conditional<
+    bytes >= 16, uint4,
+    Conditional<bytes == 8, uint2, Conditional<bytes == 4, uint32, Conditional<bytes == 2, uint16, uint8>>>>;
+
 template <int count, class T>
 TOLVA_DEVICE Pack<T, count> load_pack(const T* source) {
-  return *reinterpret_cast<const Pack<T, count>*>(source);
+  if constexpr (count == 1 && !is_complex<T>) return {{*source}};
+  using Unit = PackUnit<sizeof(T) * count>;
+  Pack<T, count> value;
+#pragma unroll
+  for (int index = 0; index < int(sizeof(value) / sizeof(Unit)); ++index) {
+    const Unit unit = reinterpret_cast<const Unit*>(source)[index];
+    memcpy(reinterpret_cast<char*>(&value) + index * sizeof(Unit), &unit, sizeof(Unit));
+  }
+  return value;
 }
 
 template <int count, class T>
 TOLVA_DEVICE void store_pack(T* target, const Pack<T, count>& value) {
-  *reinterpret_cast<Pack<T, count>*>(target) = value;
+  if constexpr (count == 1 && !is_complex<T>) {
+    *target = value[0];
+  } else {
+    using Unit = PackUnit<sizeof(T) * count>;
+#pragma unroll
+    for (int index = 0; index < int(sizeof(value) / sizeof(Unit)); ++index) {
+      Unit unit;
+      memcpy(&unit, reinterpret_cast<const char*>(&value) + index * sizeof(Unit), sizeof(Unit));
+      reinterpret_cast<Unit*>(target)[index] = unit;
+    }
+  }
 }
 
 /// The value held by the lane whose index differs from this one's in the bits of `lanes`.

@@ -29,13 +29,13 @@ class DirectKernel {
     const int stage_size = shape_.panels[slot_a].size + shape_.panels[slot_b].size;
     kernel_.constant("stage_size", stage_size);
     kernel_.constant("stages", shape_.stages);
+    kernel_.constant("one_step", shape_.buffers == 1 ? 1 : 0);
     describe_tiling();
     const Staging staging = describe_staging();
 
     Work work = shape_.work;
     work.shared_bytes = std::max(stage_size * shape_.buffers * item_size(type),
                                  staging.size * item_size(model_.staged_type()));
-    work.registers += 8;  // Room for the compiler, so that the bound on registers does not cause a spill.
     constexpr std::array names = {"", " on half tensor cores", " on TF32 tensor cores",
                                   " on float64 tensor cores"};
     const bool scalar = engine_ == Engine::scalar;

@@ -49,6 +49,8 @@ DirectModel::DirectModel(const Problem& problem, Engine engine, int sum_register
     const Order& inner = order(depth_major_[slot] ? Group::depth : own_group(slot));
     in_step_[slot] = !inner.empty() && inner.front() == footprints_[slot].modes().front();
   }
+  const Order& staged = order(engine == Engine::scalar ? Group::row : Group::column);
+  in_step_[slot_out] = !staged.empty() && staged.front() == footprints_[slot_out].modes().front();
 }
 
 DType DirectModel::staged_type() const {
@@ -118,8 +120,8 @@ bool DirectModel::count_work(const Box& box, double steps, DirectShape& shape) c
     const double times = writes ? 1 : steps;
     work.add_traffic(tensor, box, elements * round_up(active, 32) / active, width, times, writes);
     if (writes) {
-      work.load_store_cycles += elements * std::max(staged_bytes_, 3) / 128 * 2.5;
-      work.instructions += elements / 32 * 3;
+      work.load_store_cycles += elements / 128 * (in_step_[slot] ? 2.2 * staged_bytes_ : staged_bytes_ + 8);
+      work.instructions += elements / 32 * (in_step_[slot] ? 2 : 4);
       continue;
     }
     const double accesses = elements * times / (32 * width);

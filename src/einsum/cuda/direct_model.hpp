@@ -61,8 +61,8 @@ class DirectModel {
   std::array<Footprint, 3> footprints_;
   std::array<Order, 4> groups_;
   std::array<bool, 2> depth_major_{};
-  /// Whether the input's fastest mode is also the fastest in its panel.
-  std::array<bool, 2> in_step_{};
+  /// Whether a tensor's fastest mode is also the fastest in its panel, or in a thread's sums.
+  std::array<bool, 3> in_step_{};
   std::array<int, 2> factors_{};
   int staged_bytes_;
   double extra_bytes_;

@@ -63,60 +63,66 @@ TOLVA_DEVICE void accumulate_steps(const typename Config::Params& params, const 
   constexpr int stages = Config::stages;
   auto* shared = reinterpret_cast<typename Config::Type*>(dynamic_shared());
   const StepRange range(params.header);
-
-  // Step s lives in stage s % stages. Each pass works on one step and starts fetching a later one.
-  int fetch_stage = 0;
-  int work_stage = 0;
-#pragma unroll 1
-  for (int step = 1 - stages; step < range.count; ++step) {
-    auto* current = shared + work_stage * Config::stage_size;
-    if (step >= 0) {
-      wait_copies<stages - 2>();
-      const auto here = Config::Steps::locate(params, range.first + step, corner);
-      multiply_panel<Config, A>(params, here, current, typename A::Factors{});
-      multiply_panel<Config, B>(params, here, current, typename B::Factors{});
-      __syncthreads();
-    }
-    if (step + stages - 1 < range.count) {
-      const auto ahead = Config::Steps::locate(params, range.first + step + stages - 1, corner);
-      auto* target = shared + fetch_stage * Config::stage_size;
-      fetch_box<Config, typename A::Path, typename A::Of, 0>(params, ahead, target + A::begin);
-      fetch_box<Config, typename B::Path, typename B::Of, 0>(params, ahead, target + B::begin);
-      fetch_stage = fetch_stage == stages - 1 ? 0 : fetch_stage + 1;
+  const int count = Config::one_step ? 1 : range.count;
+  const auto locate = [&](int step) {
+    return Config::Steps::locate(params, Config::one_step ? 0 : range.first + step, corner);
+  };
+  const auto fetch = [&](int step, int stage) {
+    if (step < count) {
+      const Corner<Config> here = locate(step);
+      auto* target = shared + stage * Config::stage_size;
+      fetch_box<Config, typename A::Path, typename A::Of, 0>(params, here, target + A::begin);
+      fetch_box<Config, typename B::Path, typename B::Of, 0>(params, here, target + B::begin);
     }
     commit_copies();
-    if (step >= 0) {
-      if (engine.active()) engine.accumulate(current);
-      work_stage = work_stage == stages - 1 ? 0 : work_stage + 1;
-    }
-  }
+  };
+
+#pragma unroll 1
+  for (int step = 0; step < stages - 1; ++step) fetch(step, step);
+  int step = 0;
+  int stage = 0;
+#pragma unroll 1
+  do {
+    auto* current = shared + stage * Config::stage_size;
+    wait_copies<stages - 2>();
+    multiply_panel<Config, A>(params, locate(step), current, typename A::Factors{});
+    multiply_panel<Config, B>(params, locate(step), current, typename B::Factors{});
+    __syncthreads();
+    // The barrier also shows that all are done with the previous stage, so it can be filled again.
+    fetch(step + stages - 1, stage == 0 ? stages - 1 : stage - 1);
+    if (engine.active()) engine.accumulate(current);
+    stage = stage == stages - 1 ? 0 : stage + 1;
+  } while (++step < count);
+}
+
+/// Writes the engine's sums to shared memory, each passed through `prepare`.
+template <class Config, class Engine, class Prepare>
+TOLVA_DEVICE void stage_sums(const Engine& engine, typename Config::Staged* staged, const Prepare& prepare) {
+  if (!engine.active()) return;
+  engine.each_run([&](int batch, int row, int column, auto sums) {
+#pragma unroll
+    for (int item = 0; item < Config::staged_run; ++item) sums[item] = prepare(sums[item]);
+    if ((Config::spare_rows && row >= Config::rows) || (Config::spare_columns && column >= Config::columns)) return;
+    const int place = Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
+    write_shared<Config::write_stride>(staged + place, convert_run<typename Config::Staged>(sums));
+  });
 }
 
 template <class Config, class Engine>
 TOLVA_DEVICE void direct(const typename Config::Params& params) {
-  using Staged = typename Config::Staged;
+  using Sum = typename Config::Sum;
   using Store = typename Config::Store;
   const Corner<Config> corner = locate_block<Config>(params);
   Engine engine;
   accumulate_steps(params, corner, engine);
 
   // Where alpha is all that remains, sums are rounded before staging, which halves the traffic of half types.
-  auto* staged = reinterpret_cast<Staged*>(dynamic_shared());
+  auto* staged = reinterpret_cast<typename Config::Staged*>(dynamic_shared());
   __syncthreads();
-  if (engine.active()) {
-    engine.each_run([&](int batch, int row, int column, auto sums) {
-      constexpr int width = sizeof(sums) / sizeof(sums[0]);
-      if constexpr (Config::only_alpha) {
-#pragma unroll
-        for (int item = 0; item < width; ++item) sums[item] = times_alpha<Config>(params.header, sums[item]);
-      }
-      if ((!Config::spare_rows || row < Config::rows) &&
-          (!Config::spare_columns || column < Config::columns)) {
-        const int place =
-            Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
-        write_shared<Config::write_stride>(staged + place, convert_run<Staged>(sums));
-      }
-    });
+  if (Config::only_alpha && params.header.scaled != 0) {
+    stage_sums<Config>(engine, staged, [&](Sum sum) { return times_alpha<Config>(params.header, sum); });
+  } else {
+    stage_sums<Config>(engine, staged, [](Sum sum) { return sum; });
   }
   __syncthreads();
 
