@@ -57,6 +57,27 @@ TOLVA_DEVICE unsigned pack_halves(float low, float high) {
 #endif
 }
 
+/// Stores an integer, a uint2 or a uint4 with one instruction. Left to itself, the compiler often splits a
+/// vector store to global memory into words.
+template <class Unit>
+TOLVA_DEVICE void store_whole(Unit* target, Unit value) {
+  if constexpr (sizeof(Unit) > 4) {
+    if (__isGlobal(target)) {
+      const auto address = __cvta_generic_to_global(target);
+      if constexpr (sizeof(Unit) == 16) {
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(value.x), "r"(value.y),
+                     "r"(value.z), "r"(value.w)
+                     : "memory");
+      } else {
+        asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(address), "r"(value.x), "r"(value.y)
+                     : "memory");
+      }
+      return;
+    }
+  }
+  *target = value;
+}
+
 TOLVA_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

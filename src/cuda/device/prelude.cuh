@@ -159,7 +159,7 @@ TOLVA_DEVICE void store_pack(T* target, const Pack<T, count>& value) {
     for (int index = 0; index < int(sizeof(value) / sizeof(Unit)); ++index) {
       Unit unit;
       memcpy(&unit, reinterpret_cast<const char*>(&value) + index * sizeof(Unit), sizeof(Unit));
-      reinterpret_cast<Unit*>(target)[index] = unit;
+      store_whole(reinterpret_cast<Unit*>(target) + index, unit);
     }
   }
 }

@@ -235,10 +235,10 @@ std::string BoxKernel::output_members(const LocalStrides& store_local) const {
 std::string BoxKernel::source(const Options& options) const {
   return concat("#include \"einsum/cuda/device/", options.header, ".cuh\"\n",
                 problem_.epilogue ? problem_.epilogue->cuda_source() : "",
-                "\nnamespace tolva::device::einsum {\nstruct Config {\n", output_members(options.store_local),
-                members_, "};\nTOLVA_KERNEL(einsum_", options.kernel, ", Config::Params, ", threads_, ", ",
-                options.min_blocks, ") {\n  ", options.kernel, "<", options.template_arguments,
-                ">(params);\n}\n}\n");
+                "\nusing namespace tolva::device;\nusing namespace tolva::device::einsum;\nstruct Config {\n",
+                output_members(options.store_local), members_, "};\nTOLVA_KERNEL(einsum_", options.kernel,
+                ", Config::Params, ", threads_, ", ", options.min_blocks, ") {\n  ", options.kernel, "<",
+                options.template_arguments, ">(params);\n}\n");
 }
 
 void BoxKernel::schedule(const Options& options, Schedule& schedule) const {

@@ -24,7 +24,9 @@ Contraction draw_contraction(Random& random, int inputs, bool with_factor) {
     char label = 'a';
     double points = 1;
     for (const std::string_view owners : {"abo", "ao", "bo", "ab"}) {
-      const int count = owners == "abo" || (inputs == 1 && owners == "bo") ? random.below(4) / 3 : random.below(5) / 2 + random.below(2);
+      const int count = owners == "abo" || (inputs == 1 && owners == "bo")
+                            ? random.below(4) / 3
+                            : random.below(5) / 2 + random.below(2);
       for (int mode = 0; mode < count; ++mode, ++label) {
         points *= static_cast<double>(contraction.extents[label] = extents[random.below(extents.size())]);
         if (owners.front() == 'a' || inputs == 1) contraction.terms.front() += label;
@@ -49,28 +51,38 @@ Contraction draw_contraction(Random& random, int inputs, bool with_factor) {
 struct Mirror {
   Mirror(const Array& array, int device)
       : memory(array.memory, device),
-        data(reinterpret_cast<char*>(memory.data()) +
-             (static_cast<const char*>(array.view.data) - reinterpret_cast<const char*>(array.memory.data()))) {}
+        data(reinterpret_cast<char*>(memory.data()) + (static_cast<const char*>(array.view.data) -
+                                                       reinterpret_cast<const char*>(array.memory.data()))) {}
 
   DeviceVector<Value> memory;
   void* data;
 };
 
-Step make_step(const Contraction& contraction, int inputs, const std::vector<TensorView>& views, const TensorView& out) {
-  Step step{.inputs = inputs, .input = views[0].dtype, .output = out.dtype, .conj_a = views[0].conj, .conj_b = views[inputs - 1].conj,
-            .alignment_a = detail::alignment_of(views[0].data), .alignment_b = detail::alignment_of(views[inputs - 1].data),
+Step make_step(const Contraction& contraction, int inputs, const std::vector<TensorView>& views,
+               const TensorView& out) {
+  Step step{.inputs = inputs,
+            .input = views[0].dtype,
+            .output = out.dtype,
+            .conj_a = views[0].conj,
+            .conj_b = views[inputs - 1].conj,
+            .alignment_a = detail::alignment_of(views[0].data),
+            .alignment_b = detail::alignment_of(views[inputs - 1].data),
             .alignment_out = detail::alignment_of(out.data)};
   const bool with_factor = std::ssize(views) > inputs;
   if (with_factor) {
-    step.extras.push_back({.dtype = step.input, .conj = views.back().conj, .alignment = detail::alignment_of(views.back().data)});
+    step.extras.push_back({.dtype = step.input,
+                           .conj = views.back().conj,
+                           .alignment = detail::alignment_of(views.back().data)});
   }
   for (const auto& entry : contraction.extents) {
     const auto stride = [&](const std::string& term, const TensorView& view) {
       const std::size_t mode = term.find(entry.first);
       return mode == std::string::npos ? 0 : view.strides[mode];
     };
-    const detail::einsum::Mode mode{entry.second, stride(contraction.terms[0], views[0]),
-                                    inputs == 2 ? stride(contraction.terms[1], views[1]) : 0, stride(contraction.output, out),
+    const detail::einsum::Mode mode{entry.second,
+                                    stride(contraction.terms[0], views[0]),
+                                    inputs == 2 ? stride(contraction.terms[1], views[1]) : 0,
+                                    stride(contraction.output, out),
                                     {with_factor ? stride(contraction.terms.back(), views.back()) : 0}};
     (mode.out != 0 ? step.free : step.summed).push_back(mode);
   }
@@ -83,7 +95,8 @@ Values expected_values(const Values& sums, const TensorView& out, int alpha, int
   detail::visit_dtype(out.dtype, [&]<class T>() {
     for (std::size_t index = 0; index < sums.size(); ++index) {
       const Value exact = 1.0 * alpha * sums[index] + 1.0 * beta * expected[index];
-      const T stored = std::is_integral_v<T> ? detail::convert<T>(static_cast<std::int64_t>(exact.real())) : detail::convert<T>(exact);
+      const T stored = std::is_integral_v<T> ? detail::convert<T>(static_cast<std::int64_t>(exact.real()))
+                                             : detail::convert<T>(exact);
       expected[index] = detail::convert<Value>(stored);
     }
   });
@@ -98,7 +111,8 @@ void check_random_step(Random& random, DType type, int device, std::set<std::str
   Operands operands(contraction, type, random, layout);
   for (TensorView& view : operands.views) view.conj = is_complex(type) && random.one_in(2);
   const DType out_type = is_half(type) && random.one_in(4) ? DType::float32 : type;
-  Array out(contraction.shape(contraction.output), out_type, random, std::min(layout, Array::Layout::scattered));
+  Array out(contraction.shape(contraction.output), out_type, random,
+            std::min(layout, Array::Layout::scattered));
   const int alpha = random.one_in(3) ? 2 : 1;
   const int beta = random.one_in(3) ? 3 : 0;
   const Values expected = expected_values(contraction.evaluate(operands.views), out.view, alpha, beta);
@@ -125,7 +139,12 @@ void check_random_step(Random& random, DType type, int device, std::set<std::str
     std::ranges::copy(before, out.memory.begin());
     const Mirror result(out, device);
     const DeviceVector<char> workspace(std::vector<char>(plan->workspace_bytes() + 1, -1), device);
-    plan->run({.a = a.data, .b = b.data, .out = result.data, .extra = {factor.data}, .alpha = alpha, .beta = beta,
+    plan->run({.a = a.data,
+               .b = b.data,
+               .out = result.data,
+               .extra = {factor.data},
+               .alpha = alpha,
+               .beta = beta,
                .workspace = workspace.data()});
     std::ranges::copy(result.memory.get(), out.memory.begin());
     ASSERT_TRUE(values_of(out.view) == expected);
@@ -146,8 +165,8 @@ TEST_P(Candidates, AllGiveTheExactResult) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Einsum, Candidates,
-                         ::testing::Values(DType::float32, DType::float64, DType::float16, DType::bfloat16, DType::complex64,
-                                           DType::complex128, DType::int8, DType::int64),
+                         ::testing::Values(DType::float32, DType::float64, DType::float16, DType::bfloat16,
+                                           DType::complex64, DType::complex128, DType::int8, DType::int64),
                          [](const auto& test) { return std::string(name(test.param)); });
 
 }  // namespace

@@ -45,6 +45,11 @@ STANDIN_UNCHECKED void multiply_fragments(T (&c)[4], const Fragments<T, depth>& 
 
 namespace tolva::device {
 
+template <class Unit>
+TOLVA_DEVICE void store_whole(Unit* target, Unit value) {
+  *target = value;
+}
+
 inline char* dynamic_shared() { return standin_dynamic_shared; }
 
 inline float half_bits_to_float(unsigned short bits) { return standin_half_to_float(bits); }

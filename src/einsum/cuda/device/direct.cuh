@@ -102,8 +102,10 @@ TOLVA_DEVICE void stage_sums(const Engine& engine, typename Config::Staged* stag
   engine.each_run([&](int batch, int row, int column, auto sums) {
 #pragma unroll
     for (int item = 0; item < Config::staged_run; ++item) sums[item] = prepare(sums[item]);
-    if ((Config::spare_rows && row >= Config::rows) || (Config::spare_columns && column >= Config::columns)) return;
-    const int place = Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
+    if ((Config::spare_rows && row >= Config::rows) || (Config::spare_columns && column >= Config::columns))
+      return;
+    const int place =
+        Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
     write_shared<Config::write_stride>(staged + place, convert_run<typename Config::Staged>(sums));
   });
 }
