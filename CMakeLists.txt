@@ -3,6 +3,7 @@ project(tolva VERSION 0.1.0 LANGUAGES CXX)
 
 option(TOLVA_PYTHON "Build the Python module" ${SKBUILD})
 option(TOLVA_TESTS "Build the C++ tests" OFF)
+option(TOLVA_FUZZ "Build the fuzzers" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -78,4 +79,8 @@ endif()
 if(TOLVA_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+
+if(TOLVA_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -13,6 +13,24 @@ from standin.compile_check import CompileCheck
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cpu-kernels",
+        action="store_true",
+        help="only the conformance tests on NumPy arrays, to repeat for each instruction set or build",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_on_numpy(item):
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        return any(chosen.get(fixture) == "numpy" for fixture in ("backend", "device_backend"))
+
+    if config.getoption("--cpu-kernels"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_on_numpy(item)])
+        items[:] = filter(is_on_numpy, items)
+
+
 def pytest_configure(config):
     if not HAS_GPU:
         standin.activate()

@@ -1,4 +1,9 @@
-find_package(GTest REQUIRED)
+set(TOLVA_GOOGLETEST_SOURCE "" CACHE PATH "GoogleTest's source, for a target that has no installed copy")
+if(TOLVA_GOOGLETEST_SOURCE)
+  add_subdirectory(${TOLVA_GOOGLETEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 add_subdirectory(../standin standin)
 

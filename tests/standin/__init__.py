@@ -6,6 +6,7 @@ import fcntl
 import functools
 import os
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from tolva import _cuda
@@ -34,11 +35,12 @@ def library_path():
     """Builds the stand-in where its sources have changed."""
     build = FOLDER.parents[1] / "build" / "standin"
     build.mkdir(parents=True, exist_ok=True)
+    environment = os.environ | {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
     with open(build / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (build / "build.ninja").exists():
-            subprocess.run(["cmake", "-S", FOLDER, "-B", build, "-G", "Ninja"], check=True)
-        subprocess.run(["cmake", "--build", build, "--", "--quiet"], check=True)
+            subprocess.run(["cmake", "-S", FOLDER, "-B", build, "-G", "Ninja"], env=environment, check=True)
+        subprocess.run(["cmake", "--build", build, "--", "--quiet"], env=environment, check=True)
     return os.fspath(build / "libtolva_standin.so")
 
 

@@ -36,7 +36,7 @@ std::string quoted(const std::string& word) {
 std::string run(const std::string& script) {
   std::string output;
   // NOLINTNEXTLINE(bugprone-command-processor): each word from outside is quoted.
-  if (std::FILE* pipe = popen(("bash -c " + quoted(script) + " 2>&1").c_str(), "r")) {
+  if (std::FILE* pipe = popen(("env -u LD_PRELOAD bash -c " + quoted(script) + " 2>&1").c_str(), "r")) {
     for (int letter = 0; (letter = std::fgetc(pipe)) != EOF;) output += static_cast<char>(letter);
     pclose(pipe);
   }

@@ -1,0 +1,9 @@
+# libFuzzer targets, which need Clang. Coverage of the arithmetic kernels would only slow them down.
+target_compile_options(tolva_common PRIVATE -fsanitize=fuzzer-no-link)
+
+foreach(name equation kernel sparse)
+  add_executable(fuzz_${name} ${name}_fuzz.cpp ${tolva_objects})
+  target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz_${name} PRIVATE tolva_internal ${tolva_system_libraries})
+endforeach()

@@ -1,0 +1,53 @@
+// Any text is refused with a ValueError when the kernel is defined, or can be run, derived and printed.
+#include <array>
+#include <optional>
+
+#include "tolva/error.hpp"
+#include "tolva/kernel.hpp"
+
+namespace {
+
+using tolva::Argument;
+using tolva::view;
+
+constexpr std::array<float, 6> values = {-2, -0.5, 0, 0.5, 1, 1e30F};
+
+template <class Kernel, class... Signature>
+std::optional<Kernel> define(std::string_view source, const Signature&... signature) {
+  try {
+    return Kernel(source, signature...);
+  } catch (const tolva::ValueError&) {
+    return std::nullopt;
+  }
+}
+
+void exercise(const tolva::Elementwise& kernel) {
+  std::vector<Argument> inputs(kernel.inputs().size(), view(values.data(), {6}));
+  inputs[1] = 1.5;
+  std::array<float, 6> result{};
+  kernel.run(inputs, std::array{view(result.data(), {6})});
+  kernel.source("cuda");
+}
+
+void exercise(const tolva::Scan& kernel) {
+  std::array<float, 6> result{};
+  kernel.run({.inputs = {view(values.data(), {3, 2})}, .params = {1.5}, .state = {0.0}},
+             {.outputs = {view(result.data(), {3, 2})}});
+  kernel.source("cuda");
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const char* text, std::size_t size) {
+  using Names = std::vector<std::string>;
+  const std::string_view source(text, size);
+  if (const auto kernel = define<tolva::Elementwise>(source, Names{"x", "a"}, Names{"y"})) {
+    exercise(*kernel);
+    exercise(kernel->backward({true, false}, {true}));
+    exercise(kernel->tangent({true, true}));
+  }
+  if (const auto kernel = define<tolva::Scan>(source, tolva::ScanSignature{{"x"}, {"a"}, {"v"}, {"y"}})) {
+    exercise(*kernel);
+  }
+  return 0;
+}
