@@ -8,7 +8,9 @@ namespace tolva::detail::einsum {
 namespace {
 
 /// Below this many elements a layout makes no difference that would repay a search.
-constexpr double smallest_searched = 1024;
+constexpr double smallest_searched = 4096;
+/// No memory holds this many, even in slices.
+constexpr double largest_arranged = 0x1p56;
 
 /// A pass as one of its tensors sees it. A label's role says which of the two other main tensors have it: in
 /// a matrix product the roles are the batch, and the two matrix dimensions.
@@ -48,14 +50,19 @@ class Use {
     for (auto label = layout.rbegin(); label != layout.rend() && role(*label) == role(inner); ++label) {
       run *= static_cast<double>(extents_[*label]);
     }
-    double loss = 8 * size_ / run + (0.1 * size_ + 0.05 * arithmetic_) * extra_stretches(layout);
+    const double shortness = 8 / run;
+    double loss = size_ * shortness * std::min(shortness, 1.0);
+    loss += (0.1 * size_ + 0.05 * arithmetic_) * (extra_stretches(layout) + unmerged_pairs(layout));
     // A matrix kernel cannot vectorise along a batch label, nor a sparse one along a label of the matrix.
     if (!streams_ && role(inner) == batch) loss += size_ + 0.3 * arithmetic_;
     if (matrix_ != nullptr && matrix_->has(inner)) loss += size_;
     for (const Tensor* other : arranged_) {
       const int other_inner = other->axes.back().label;
       if (other_inner == inner || std::ranges::count(layout, other_inner) == 0) continue;
-      loss += (streams_ ? 1 : 0.1) * std::min(size_, other->size(extents_));
+      // A transposition on the way matters less the more arithmetic there is to hide it.
+      const double other_size = other->size(extents_);
+      loss += streams_ ? std::sqrt(size_ * other_size)
+                       : std::min(size_, other_size) * (arithmetic_ < 2 * size_ ? 0.5 : 0.1);
     }
     return loss;
   }
@@ -74,6 +81,20 @@ class Use {
       seen |= 1U << current;
     }
     return extra;
+  }
+
+  /// Labels of one role that follow each other in a neighbour but not here, and so stay two modes.
+  int unmerged_pairs(const Labels& layout) const {
+    int pairs = 0;
+    for (const Tensor* other : arranged_) {
+      for (std::size_t place = 1; place < other->axes.size(); ++place) {
+        const auto outer = std::ranges::find(layout, other->axes[place - 1].label);
+        const auto inner = std::ranges::find(layout, other->axes[place].label);
+        if (outer == layout.end() || inner == layout.end()) continue;
+        pairs += static_cast<int>(inner != outer + 1 && role(*outer) == role(*inner));
+      }
+    }
+    return pairs;
   }
 
   const Dims& extents_;
@@ -154,18 +175,25 @@ void arrange_temporaries(Schedule& schedule, const Dims& extents, const CostMode
       if (number != pass.output) readers[number] = &pass;
     }
   }
-  for (const Pass& pass : schedule.passes) {
+  const std::vector<bool> fixed = arranged;
+  const auto arrange = [&](const Pass& pass, bool again) {
     const int number = pass.output;
-    if (arranged[number] || pass.phase < Phase::slice) continue;
+    const double size = schedule.tensors[number].size(extents);
+    const bool searches = size >= smallest_searched;
+    if (fixed[number] || pass.phase < Phase::slice || size >= largest_arranged || (again && !searches))
+      return;
     Tensor& tensor = schedule.tensors[number];
     const Use writer(schedule, pass, number, extents, model, arranged);
     const Use reader(schedule, *readers[number], number, extents, model, arranged);
     std::vector<Labels> bundles = bundle(tensor, writer, reader, extents);
-    if (tensor.size(extents) >= smallest_searched) improve(bundles, writer, reader);
+    if (searches) improve(bundles, writer, reader);
     tensor.axes.clear();
     for (const int label : flatten(bundles)) tensor.axes.push_back({label, 0});
     arranged[number] = true;
-  }
+  };
+  // The way back revisits each layout now that those of the later tensors are known.
+  for (const Pass& pass : schedule.passes) arrange(pass, false);
+  for (auto pass = schedule.passes.rbegin(); pass != schedule.passes.rend(); ++pass) arrange(*pass, true);
 }
 
 }  // namespace tolva::detail::einsum

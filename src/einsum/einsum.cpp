@@ -110,7 +110,7 @@ using detail::einsum::PlanState;
 using detail::einsum::SplitOperands;
 
 Dims einsum_shape(const Equation& equation, std::span<const TensorView> operands) {
-  return detail::einsum::make_problem(equation, operands).shape;
+  return detail::einsum::find_shape(equation, operands);
 }
 
 Dims einsum_shape(const Equation& equation, std::span<const Operand> operands) {

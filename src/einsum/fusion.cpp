@@ -27,7 +27,7 @@ class Grouper {
       const bool same_labels = !step.sums() && tree_[child].size * 1.5 > step.size;
       if (same_labels && groups_[node].members.size() == 2) {
         scale_as_stored(node, child, other);
-      } else if (!groups_[child].sums) {
+      } else if (only_scales(child)) {
         multiply_as_loaded(node, child);
       }
     }
@@ -46,6 +46,12 @@ class Grouper {
     if (groups_[node].members.size() + groups_[child].members.size() - 1 > 2 + max_extras) return false;
     const double saving = tree_.model().launch + 2 * tree_.model().traffic(tree_[child].size);
     return saving > least_saving * std::max(tree_.cost(node), tree_.cost(child));
+  }
+
+  /// Whether the node is one tensor times factors that have no further labels.
+  bool only_scales(int node) const {
+    const auto is_whole = [&](int member) { return tree_[member].size * 1.5 > tree_[node].size; };
+    return !groups_[node].sums && std::ranges::any_of(groups_[node].members, is_whole);
   }
 
   void scale_as_stored(int node, int child, int factor) {

@@ -15,8 +15,8 @@ struct Group {
   double products = 0;
 };
 
-/// A group for each node. A product that sums nothing joins the pass that reads it or the one that feeds it,
-/// where `fuses` allows that for the node that the pass makes.
+/// A group for each node. A product that only scales a tensor joins the pass that reads it or the one that
+/// feeds it, where `fuses` allows that for the node that the pass makes.
 std::vector<Group> group_nodes(const Tree& tree, const std::vector<bool>& fuses);
 
 }  // namespace tolva::detail::einsum

@@ -99,7 +99,7 @@ class Lowering {
       for (const int tensor : pass.tensors()) {
         tensors.push_back(slice_of(schedule_.tensors[tensor]));
         const bool in_loops = phase != Phase::setup && phase != Phase::finish;
-        task.addresses.push_back(address_of(tensors.back(), in_loops));
+        task.addresses.push_back(address_of(schedule_.tensors[tensor], in_loops));
       }
       if (pass.kind == Pass::Kind::step) plan_step(task, make_step(pass, tensors));
       if (pass.kind == Pass::Kind::epilogue) task.views = views_of(tensors, tensors.back().labels());
@@ -109,16 +109,14 @@ class Lowering {
 
   /// The tensor with the strides and the alignment that it has in every slice of the current size.
   Tensor slice_of(Tensor tensor) const {
-    std::int64_t stride = 1;
-    for (auto axis = tensor.axes.rbegin(); axis != tensor.axes.rend(); ++axis) {
-      const std::int64_t block = program_.block[axis->label];
-      if (tensor.packed) {
-        axis->stride = stride;
-        stride *= extents_[axis->label];
-      } else if (block < program_.form.problem.extents[axis->label]) {
-        const std::int64_t bits = axis->stride * block * item_size(tensor.dtype) | tensor.alignment;
-        tensor.alignment = static_cast<int>(bits & -bits);
-      }
+    if (tensor.packed) {
+      tensor.fix_strides(extents_);
+      return tensor;
+    }
+    for (const int label : program_.sliced) {
+      const std::int64_t move = stride_of(tensor, label) * program_.block[label] * item_size(tensor.dtype);
+      const std::int64_t bits = move | tensor.alignment;
+      tensor.alignment = static_cast<int>(bits & -bits);
     }
     return tensor;
   }

@@ -89,6 +89,15 @@ double Tensor::size(const Dims& extents) const {
   return size;
 }
 
+void Tensor::fix_strides(const Dims& extents) {
+  packed = false;
+  std::int64_t stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    axis->stride = stride;
+    stride *= extents[axis->label];
+  }
+}
+
 Normalized normalize(const Call& call) {
   Normalized form{make_problem(call.equation, call.operands), computation_type(call.operands, call.options)};
   Problem& problem = form.problem;

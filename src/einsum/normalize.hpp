@@ -28,6 +28,8 @@ struct Tensor {
   bool has(int label) const;
   Labels labels() const;
   double size(const Dims& extents) const;
+  /// Gives a packed tensor the strides that it has when its labels have these extents.
+  void fix_strides(const Dims& extents);
 };
 
 /// How many times the sum repeats itself along labels that every operand is broadcast along.

@@ -126,13 +126,13 @@ class Planner {
     bool found = false;
     for (const bool slices_sums : {false, true}) {
       choices.slices_sums = slices_sums;
-      Schedule schedule = arranged_schedule(tree, choices);
-      const std::optional<Slicing> slicing =
+      const Schedule schedule = arranged_schedule(tree, choices);
+      std::optional<Slicing> slicing =
           find_slicing(schedule, extents_, model_, sliceable(slices_sums), limit, machine_.alignment());
       if (!slicing || !(slicing->cost < 0.95 * least)) continue;
       least = slicing->cost;
       found = true;
-      program_.schedule = std::move(schedule);
+      program_.schedule = std::move(slicing->schedule);
       program_.block = slicing->block;
     }
     return found;
@@ -156,7 +156,8 @@ class Planner {
     for (const Pass& pass : program_.schedule.passes) {
       double repeats = 1;
       for (const int label : program_.sliced) {
-        if (std::ranges::binary_search(program_.schedule.labels(pass), label)) continue;
+        if (pass.phase == Phase::setup || std::ranges::binary_search(program_.schedule.labels(pass), label))
+          continue;
         repeats *= static_cast<double>(ceil_div(extents_[label], program_.block[label]));
       }
       flops += repeats * pass.flops;

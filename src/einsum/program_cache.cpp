@@ -50,6 +50,16 @@ std::shared_ptr<const Program> look_up(const Call& call) {
 
 }  // namespace
 
+Dims find_shape(const Equation& equation, std::span<const TensorView> operands) {
+  static auto* const cache = new BoundedCache<Dims>(cached_programs);
+  CacheKey key;
+  key.add(operands.size());
+  for (const TensorView& view : operands) key.add(traits(view), view.shape, view.strides);
+  add_request(key, equation, {});
+  return *cache->get(key,
+                     [&] { return std::make_shared<const Dims>(make_problem(equation, operands).shape); });
+}
+
 CacheKey layout_key(const Call& call) {
   const auto threads = static_cast<std::uint64_t>(call.out.device.is_cuda() ? 1 : get_num_threads());
   CacheKey key;

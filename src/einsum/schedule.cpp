@@ -52,7 +52,7 @@ class Scheduler {
     int result = out;
     if (call_.overlaps || widens) {
       result = temporary(tensor(out).labels(), widens ? DType::float32 : type);
-      if (whole) fix_strides(result);
+      if (whole) keep_whole(result);
       if (reads_out)
         add({.phase = whole ? Phase::setup : Phase::block_start, .inputs = {out}, .output = result});
     }
@@ -223,13 +223,13 @@ class Scheduler {
 
   int constant(DType type, std::uint8_t byte) {
     const int output = temporary({}, type);
-    fix_strides(output);
+    keep_whole(output);
     return add({.kind = Pass::Kind::constant, .phase = Phase::setup, .output = output, .byte = byte});
   }
 
   int cast_constant(int input) {
     const int output = temporary({}, form_.dtype);
-    fix_strides(output);
+    keep_whole(output);
     return add({.phase = Phase::setup, .inputs = {input}, .output = output});
   }
 
@@ -254,15 +254,7 @@ class Scheduler {
   }
 
   /// Makes a temporary hold all its elements for the whole call, rather than one slice.
-  void fix_strides(int number) {
-    Tensor& whole = schedule_.tensors[number];
-    whole.packed = false;
-    std::int64_t stride = 1;
-    for (auto axis = whole.axes.rbegin(); axis != whole.axes.rend(); ++axis) {
-      axis->stride = stride;
-      stride *= form_.problem.extents[axis->label];
-    }
-  }
+  void keep_whole(int number) { schedule_.tensors[number].fix_strides(form_.problem.extents); }
 
   int add(Pass pass) { return schedule_.passes.emplace_back(std::move(pass)).output; }
 

@@ -30,21 +30,53 @@ class Slicer {
   Slicer(const Schedule& schedule, const Dims& extents, const CostModel& model)
       : schedule_(schedule), extents_(extents), model_(model), lifetimes_(lifetimes(schedule)) {
     for (const Pass& pass : schedule.passes) {
-      if (pass.phase == Phase::slice) passes_.push_back({schedule.labels(pass), pass.tensors()});
+      if (pass.phase == Phase::slice) passes_.push_back({&pass, schedule.labels(pass), pass.tensors()});
     }
   }
 
-  double cost(const Dims& block) const {
+  /// For each tensor, whether it is a temporary that comes out the same in every slice.
+  std::vector<bool> invariants(const Dims& block) const {
+    std::vector<bool> invariant(schedule_.tensors.size());
+    const auto is_sliced = [&](int label) { return block[label] < extents_[label]; };
+    for (const auto& [pass, labels, tensors] : passes_) {
+      const auto is_steady = [&](int number) {
+        return number == pass->output || invariant[number] || !schedule_.tensors[number].packed;
+      };
+      invariant[pass->output] = schedule_.tensors[pass->output].packed && pass->blend == Blend::overwrite &&
+                                std::ranges::none_of(labels, is_sliced) &&
+                                std::ranges::all_of(tensors, is_steady);
+    }
+    return invariant;
+  }
+
+  Schedule hoisted(const Dims& block) const {
+    const std::vector<bool> invariant = invariants(block);
+    Schedule schedule = schedule_;
+    for (Pass& pass : schedule.passes) {
+      if (invariant[pass.output]) {
+        pass.phase = Phase::setup;
+        continue;
+      }
+      for (const int number : pass.tensors()) {
+        if (invariant[number]) schedule.tensors[number].fix_strides(extents_);
+      }
+    }
+    std::ranges::stable_sort(schedule.passes, {}, &Pass::phase);
+    return schedule;
+  }
+
+  double cost(const Dims& block, bool hoists = true) const {
+    const std::vector<bool> invariant = invariants(block);
     double slices = 1;
     for (std::size_t label = 0; label < block.size(); ++label) {
       if (block[label] < extents_[label])
         slices *= static_cast<double>(ceil_div(extents_[label], block[label]));
     }
-    double cost = 0;
-    for (const auto& [labels, tensors] : passes_) {
+    double total = 0;
+    for (const auto& [pass, labels, tensors] : passes_) {
       double terms = 1;
       for (const int label : labels) terms *= static_cast<double>(block[label]);
-      cost += model_.launch + terms;
+      double cost = model_.launch + terms;
       for (const int number : tensors) {
         // Slices of an argument come from main memory however small they are, in whole cache lines.
         const Tensor& tensor = schedule_.tensors[number];
@@ -53,8 +85,9 @@ class Slicer {
         const double whole = tensor.packed ? size : tensor.size(extents_);
         cost += (model_.traffic(whole) / whole + 1) * size * (1 + 128 / run_bytes);
       }
+      total += hoists && invariant[pass->output] ? cost : slices * cost;
     }
-    return slices * cost;
+    return total;
   }
 
   /// Halves the label that frees the most memory at the fullest pass for the least added cost.
@@ -85,6 +118,7 @@ class Slicer {
 
  private:
   struct Loops {
+    const Pass* pass;
     Labels labels;
     std::vector<int> tensors;
   };
@@ -141,7 +175,10 @@ std::optional<Slicing> find_slicing(const Schedule& schedule, const Dims& extent
   for (int cuts = 0; map_memory(schedule, extents, block, alignment).bytes > limit; ++cuts) {
     if (cuts == most_cuts || !slicer.cut(block, allowed)) return std::nullopt;
   }
-  return Slicing{block, slicer.cost(block)};
+  Schedule hoisted = slicer.hoisted(block);
+  if (map_memory(hoisted, extents, block, alignment).bytes > limit)
+    return Slicing{schedule, block, slicer.cost(block, false)};
+  return Slicing{std::move(hoisted), block, slicer.cost(block)};
 }
 
 double sliced_cost(const Schedule& schedule, const Dims& extents, const Dims& block, const CostModel& model) {

@@ -10,7 +10,8 @@
 namespace tolva::detail::einsum {
 
 struct Slicing {
-  Dims block;  ///< The extent of each label within a slice.
+  Schedule schedule;  ///< With the passes that no slice changes moved before the loops, if there is room.
+  Dims block;         ///< The extent of each label within a slice.
   double cost = 0;
 };
 

@@ -4,6 +4,9 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <random>
+
+#include "core/function_ref.hpp"
 
 namespace tolva::detail::einsum {
 namespace {
@@ -122,7 +125,7 @@ class SubsetSearch {
       double cost = left.feed + right.feed + CostModel::arithmetic(terms, size);
       if ((set & sparse_) != 0 && (is_sparse(part) || is_sparse(set ^ part))) {
         cost = left.feed + right.feed + sparse_arithmetic(is_sparse(part) ? part : set ^ part, set, terms);
-      } else if (fuses_ && terms < 1.5 * size) {
+      } else if (fuses_ && terms < 1.5 * size && (is_whole(part, size) || is_whole(set ^ part, size))) {
         if (cost < best_lazy) choice.feed_split = part;
         best_lazy = std::min(best_lazy, cost);
         cost -= std::max(saved_by_scaling(part, size), saved_by_scaling(set ^ part, size));
@@ -139,6 +142,7 @@ class SubsetSearch {
     entries_[set].feed = std::min(stored_feed, lazy_feed);
   }
 
+  bool is_whole(Subset part, double size) const { return choices_[part].size * 1.5 > size; }
   bool is_sparse(Subset set) const { return std::has_single_bit(set) && (set & sparse_) != 0; }
 
   /// The rule of Tree::can_join(), on subsets.
@@ -157,7 +161,7 @@ class SubsetSearch {
   /// What is saved when the step that makes `part` multiplies by the other factor as it stores.
   double saved_by_scaling(Subset part, double size) const {
     const Choice& choice = choices_[part];
-    if (std::has_single_bit(part) || choice.size * 1.5 < size) return 0;
+    if (std::has_single_bit(part) || !is_whole(part, size)) return 0;
     const double fused = choice.stored_cost - (1 - 2 * fusion_penalty) * model_.traffic(size);
     return std::max(0.0, entries_[part].feed - fused);
   }
@@ -180,15 +184,15 @@ class SubsetSearch {
   std::vector<SparseLeaf> sparse_leaves_;
 };
 
-/// Opens the costliest steps under `root` until there are `width` leaves, and solves those exactly. Returns
-/// the nodes that changed.
-std::vector<int> improve_subtree(Tree& tree, int root, int width) {
+/// Opens the steps of the highest priority under `root` until there are `width` leaves, and solves those
+/// exactly. Returns the nodes that changed.
+std::vector<int> improve_subtree(Tree& tree, int root, int width, FunctionRef<double(int)> priority) {
   std::vector<int> leaves = {root};
   std::vector<int> steps;
   double cost = 0;
   while (std::ssize(leaves) < width) {
     const auto opened = std::ranges::max_element(
-        leaves, {}, [&](int node) { return tree[node].is_leaf() ? -1 : tree[node].terms + tree[node].size; });
+        leaves, {}, [&](int node) { return tree[node].is_leaf() ? -1 : priority(node); });
     const int node = *opened;
     if (tree[node].is_leaf()) break;
     steps.push_back(node);
@@ -225,13 +229,30 @@ void refine(Tree& tree, int width, int budget) {
     }
     if (roots.empty()) return;
     std::ranges::sort(roots);
-    for (const auto& [priority, root] : roots) {
+    for (const auto& [cost, root] : roots) {
       if (budget-- <= 0) return;
-      const std::vector<int> changed = improve_subtree(tree, root, width);
+      const std::vector<int> changed =
+          improve_subtree(tree, root, width, [&](int node) { return tree[node].terms + tree[node].size; });
       for (const int node : changed) settled[node] = false;
       if (!changed.empty()) settled[parents[root]] = settled[parents[parents[root]]] = false;
       settled[root] = changed.empty();
     }
+  }
+}
+
+void refine_at_random(Tree& tree, int width, int subtrees) {
+  std::minstd_rand random;
+  const auto uniform = [&] { return static_cast<double>(random()) / std::minstd_rand::modulus; };
+  std::vector<int> parents(tree.size(), tree.size() - 1);
+  std::vector<double> cumulative(tree.size());
+  for (bool changed = true; subtrees-- > 0;) {
+    for (int node = tree.operands(); changed && node < tree.size(); ++node) {
+      parents[tree[node].left] = parents[tree[node].right] = node;
+      cumulative[node] = cumulative[node - 1] + std::sqrt(tree.cost(node));
+    }
+    auto root = std::ranges::lower_bound(cumulative, uniform() * cumulative.back()) - cumulative.begin();
+    for (auto climbs = random() % 4; climbs > 0; --climbs) root = parents[root];
+    changed = !improve_subtree(tree, static_cast<int>(root), width, [&](int) { return uniform(); }).empty();
   }
 }
 

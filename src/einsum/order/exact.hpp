@@ -20,4 +20,8 @@ ExactOrder exact_order(const Tree& tree, std::span<const int> leaves, bool fuses
 /// subtrees have been tried.
 void refine(Tree& tree, int width, int budget);
 
+/// Tries as many subtrees drawn at random, the costlier the more often, which gets past what refine() settles
+/// on.
+void refine_at_random(Tree& tree, int width, int subtrees);
+
 }  // namespace tolva::detail::einsum

@@ -23,7 +23,7 @@ struct Effort {
   int final_subtrees;     ///< Wider ones, tried for the winner.
 };
 
-constexpr Effort usual_effort{64, 200'000, 4, 1000, 150};
+constexpr Effort usual_effort{64, 150'000, 4, 600, 120};
 constexpr Effort utmost_effort{512, 2'000'000, 24, 2000, 2000};
 
 /// Scoring one pair takes about as long as this many multiply-adds.
@@ -56,6 +56,7 @@ Tree restart_and_refine(const Tree& start, Effort effort, bool stop_when_cheap) 
   const bool cheap = searched_enough();
   for (auto& [cost, tree] : best) {
     refine(tree, cheap ? 6 : 8, effort.subtrees);
+    if (!cheap) refine_at_random(tree, 7, std::min(effort.subtrees / 2, 4 * tree.operands()));
     cost = tree.cost();
   }
   Tree& winner = std::ranges::min_element(best, {}, &std::pair<double, Tree>::first)->second;
