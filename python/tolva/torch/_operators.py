@@ -7,6 +7,7 @@ An operation is three layers, each skipped when it has nothing to do:
     an operator made by `operator`      what the compiler records, and tensor subclasses see
 """
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _library = torch.library.Library("tolva", "FRAGMENT")
 
 
@@ -41,7 +42,7 @@ def is_plain(*arguments: Any) -> bool:
         return False
     try:
         # Meta tensors and lazy zeros have a null pointer; wrappers have none, and raise.
-        return all(type(tensor) in _PLAIN_TYPES and tensor.data_ptr() for tensor in _tensors(arguments))
+        return all(type(tensor) in PLAIN_TYPES and tensor.data_ptr() for tensor in _tensors(arguments))
     except RuntimeError:
         return False
 
@@ -83,6 +84,16 @@ def apply(function: Any, *arguments: Any) -> Any:
         return function.apply(*arguments)
     # Function.apply binds the arguments with inspect.signature on every call, and then does this.
     return super(torch.autograd.Function, function).apply(*arguments)
+
+
+@contextlib.contextmanager
+def nested_forward_mode(saved: Iterable[Any]) -> Iterator[list[Any]]:
+    """For the body of a Function's jvp: gives the saved tensors, and lets an outer jvp differentiate the body.
+
+    torch turns forward mode off there, which would make jacfwd(jacfwd(f)) zero without a word.
+    """
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [tensor if tensor is None else forward_ad.unpack_dual(tensor).primal for tensor in saved]
 
 
 def refuse_gradients_with_out(operation: str, *arguments: Any) -> None:
