@@ -194,14 +194,6 @@ TensorView to_view(nb::handle array) {
   return view;
 }
 
-void* torch_stream(Device device) {
-  void* stream = nullptr;
-  if (known.torch_api->current_stream(dlpack::DeviceType::cuda, device.index, &stream) != 0) {
-    throw nb::python_error();
-  }
-  return stream;
-}
-
 void bind_arrays(nb::module_& module) {
   const auto view =
       nb::class_<View>(module, "View")

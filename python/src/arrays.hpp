@@ -22,9 +22,6 @@ bool read_array(nb::handle array, TensorView& view) noexcept;
 /// As read_array, but throws a TypeError.
 TensorView to_view(nb::handle array);
 
-/// torch's current stream on a GPU. A tensor must have been read before.
-void* torch_stream(Device device);
-
 void bind_arrays(nb::module_& module);
 
 }  // namespace tolva::python

@@ -47,7 +47,6 @@ struct ExchangeApi {
   void* import_owned;
   /// May be null. The shape and strides are borrowed from the object.
   int (*borrow)(void* object, Tensor* tensor);
-  int (*current_stream)(DeviceType device_type, std::int32_t device_index, void** stream);
 };
 
 }  // namespace tolva::python::dlpack

@@ -51,6 +51,7 @@ void bind_all(nb::module_& module) {
     nb::module_ submodule = module.def_submodule(name);
     bind(submodule);
   };
+  add("einsum", bind_einsum);
   add("cuda", bind_cuda);
 }
 

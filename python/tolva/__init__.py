@@ -1,11 +1,26 @@
 """Tensor operations at the speed of the hardware, for NumPy, PyTorch, CuPy, JAX and TensorFlow arrays."""
 
 from tolva._config import show_config
+from tolva._einsum import Plan, einsum, plan, tensordot, transpose
 from tolva._settings import __version__, get_num_threads, set_num_threads
 
 __all__ = [
+    "Plan",
     "__version__",
+    "einsum",
     "get_num_threads",
+    "plan",
     "set_num_threads",
     "show_config",
+    "tensordot",
+    "transpose",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Submodules are imported on first use, since some import a framework."""
+    if name in ("compat", "linalg", "sparse", "tensorflow", "torch"):
+        import importlib
+
+        return importlib.import_module(f"tolva.{name}")
+    raise AttributeError(f"module 'tolva' has no attribute {name!r}")

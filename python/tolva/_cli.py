@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tolva
+from tolva._arrays import ITEM_SIZES
 from tolva._bench import FAMILIES, Options
+from tolva._einsum.options import check_options
+from tolva._einsum.plans import Layout
 
 
 def _pattern(text: str) -> str:
@@ -20,6 +23,21 @@ def _pattern(text: str) -> str:
 
 def _info(arguments: argparse.Namespace) -> None:
     tolva.show_config()
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[\s(\[]*(\d{1,18}([\s,xX*\u00d7]+\d{1,18})*,?)?[\s)\]]*", text):
+        raise argparse.ArgumentTypeError(
+            f"a shape is extents such as 32x64 or 32,64, or (), but got {text!r}"
+        )
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _explain(arguments: argparse.Namespace) -> None:
+    options = check_options(arguments.dtype, arguments.optimize, arguments.memory_limit, arguments.precision)
+    layouts = [Layout(arguments.dtype, shape) for shape in arguments.shapes]
+    device = "cuda:0" if arguments.device == "cuda" else "cpu"
+    print(tolva.Plan(arguments.equation, layouts, device, arguments.dtype, options))
 
 
 def _bench(arguments: argparse.Namespace) -> None:
@@ -42,6 +60,16 @@ def _parser() -> argparse.ArgumentParser:
 
     info = commands.add_parser("info", help="report the CPU path, the GPUs and the CUDA libraries")
     info.set_defaults(run=_info)
+
+    explain = commands.add_parser("explain", help="print the plan of a contraction")
+    explain.set_defaults(run=_explain)
+    explain.add_argument("equation", metavar="EQUATION", help="such as 'ik,kj->ij', in quotes")
+    explain.add_argument("shapes", type=_shape, nargs="+", metavar="SHAPE", help="such as 32x64, or ()")
+    explain.add_argument("--dtype", choices=list(ITEM_SIZES), default="float32", metavar="TYPE")
+    explain.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    explain.add_argument("--optimize", choices=["auto", "greedy", "optimal"], default="auto")
+    explain.add_argument("--memory-limit", type=float, metavar="BYTES")
+    explain.add_argument("--precision", choices=["full", "tf32"])
 
     bench = commands.add_parser("bench", help="time tolva beside the installed peers and the roofline")
     bench.set_defaults(run=_bench)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tolva import _core
-from tolva._arrays.dtypes import name_of
+from tolva._arrays.dtypes import KINDS, name_of
 
 if TYPE_CHECKING:
     from tolva._core import Context
@@ -47,7 +47,9 @@ class Library:
         return np.asarray(array)
 
     def promote(self, arrays: Sequence[Array]) -> str:
-        return functools.reduce(_core.promote, map(self.dtype, arrays))
+        # The highest kind first, as in NumPy: int8, uint8 and float16 give float16 in any order.
+        types = sorted(set(map(self.dtype, arrays)), key=KINDS.__getitem__, reverse=True)
+        return functools.reduce(_core.promote, types)
 
     def default_dtype(self, dtype: str) -> str:
         """The type this library gives to Python values that NumPy would store as `dtype`."""

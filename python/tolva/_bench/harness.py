@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -119,7 +120,7 @@ class Bench:
             try:
                 times[name] = self.clock.time_in_a_row(work, 10) if own_stream else self.time(work)
             except Exception as error:  # Peers fail in ways of their own.
-                self.remark(f"{case}: {name} fails: {str(error).strip().splitlines()[:1]}")
+                self.remark(f"{case}: {name} fails: {textwrap.shorten(repr(error), 200)}")
         return times
 
     def random(self, shape: Sequence[int], dtype: str = "float32") -> Array:
@@ -132,6 +133,11 @@ class Bench:
         if dtype.startswith("complex"):
             values = values + 1j * self._rng.standard_normal(tuple(shape), dtype=real)
         return self.xp.asarray(values).astype(numpy_dtype(dtype), copy=False)
+
+    def zeros(self, shape: Sequence[int], dtype: str = "float32") -> Array:
+        if self.has_torch:
+            return self.xp.zeros(tuple(shape), dtype=getattr(self.xp, dtype), device=self.device)
+        return self.xp.zeros(tuple(shape), numpy_dtype(dtype))
 
     def array(self, values: np.ndarray) -> Array:
         library = library_of(self.xp.empty(0))
@@ -154,7 +160,7 @@ class Bench:
     def bandwidth(self) -> float:
         """Bytes read plus bytes written each second by the fastest large copy."""
         if "copy" not in self.ceilings:
-            source = self.xp.ones(1 << (28 if self.is_gpu else 26), dtype=self.xp.float32, **self._place())
+            source = self.zeros([1 << (28 if self.is_gpu else 26)]) + 1
             target = self.xp.empty_like(source)
             seconds = min(self.clock.samples(lambda: target.__setitem__(..., source)))
             if not self.is_gpu:
@@ -178,6 +184,3 @@ class Bench:
             seconds = min(min(self.clock.samples(product)) for product in products)
             self.ceilings[dtype] = (8 if is_complex else 2) * n**3 / seconds
         return self.ceilings[dtype]
-
-    def _place(self) -> dict[str, str]:
-        return {"device": self.device} if self.has_torch else {}

@@ -9,6 +9,7 @@ An operation is three layers, each skipped when it has nothing to do:
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_MAX_OLD_VMAP_LEVEL = 8
 _library = torch.library.Library("tolva", "FRAGMENT")
 
 
@@ -78,6 +80,8 @@ def operator(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> 
 
 def apply(function: Any, *arguments: Any) -> Any:
     """`function.apply(*arguments)` for an autograd.Function with setup_context, without its overhead."""
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, _tensors(arguments))):
+        return _apply_under_old_vmap(function, arguments)
     if not is_differentiated(*arguments):
         return function.forward(*arguments)
     if not is_plain(*arguments):
@@ -86,9 +90,32 @@ def apply(function: Any, *arguments: Any) -> Any:
     return super(torch.autograd.Function, function).apply(*arguments)
 
 
+def _apply_under_old_vmap(function: Any, arguments: Sequence[Any]) -> Any:
+    """`is_grads_batched` and `vectorize=True` use torch's first vmap, which ignores a Function's rule."""
+    for level in range(_MAX_OLD_VMAP_LEVEL, 0, -1):
+        # A tensor that is not mapped at this level gets the batch size given here, 0.
+        lifted = [torch._remove_batch_dim(a, level, 0, 0) if isinstance(a, Tensor) else () for a in arguments]
+        size = max(map(len, lifted))
+        if size and not function.generate_vmap_rule:
+            in_dims = tuple(0 if len(tensor) else None for tensor in lifted)
+            inner = [tensor if len(tensor) else a for tensor, a in zip(lifted, arguments, strict=True)]
+            results, dims = function.vmap(
+                SimpleNamespace(batch_size=size, randomness="error"), in_dims, *inner
+            )
+            if isinstance(results, Tensor):
+                return torch._add_batch_dim(results, dims, level)
+            pairs = zip(
+                results, dims if isinstance(dims, (tuple, list)) else [dims] * len(results), strict=True
+            )
+            return tuple(
+                t if t is None or dim is None else torch._add_batch_dim(t, dim, level) for t, dim in pairs
+            )
+    return function.apply(*arguments)
+
+
 @contextlib.contextmanager
 def nested_forward_mode(saved: Iterable[Any]) -> Iterator[list[Any]]:
-    """For the body of a Function's jvp: gives the saved tensors, and lets an outer jvp differentiate the body.
+    """For the body of a Function's jvp: gives the saved tensors, and lets an outer jvp see the body.
 
     torch turns forward mode off there, which would make jacfwd(jacfwd(f)) zero without a word.
     """

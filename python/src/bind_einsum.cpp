@@ -1,0 +1,120 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "casters.hpp"
+#include "tolva/einsum.hpp"
+
+namespace tolva::python {
+namespace {
+
+using namespace nb::literals;
+using Operands = std::vector<TensorView>;
+using Term = std::vector<Label>;
+
+/// Above this a CPU result deserves aligned memory and huge pages, which the general path sees to.
+constexpr double max_quick_cpu_bytes = 1 << 18;
+
+/// A whole call with default options, on arrays of one type and device. Gives None for any other call.
+nb::object quick(const Equation& equation, const nb::tuple& arrays, nb::handle empty, const Context& context,
+                 bool tf32) {
+  Operands operands(arrays.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!read_array(arrays[i], operands[i])) return nb::none();
+    if (operands[i].dtype != operands[0].dtype || operands[i].device != operands[0].device) return nb::none();
+  }
+  const Dims shape = einsum_shape(equation, operands);
+  double bytes = item_size(operands[0].dtype);
+  for (const std::int64_t extent : shape) bytes *= static_cast<double>(extent);
+  if (!operands[0].device.is_cuda() && bytes > max_quick_cpu_bytes) return nb::none();
+
+  nb::object result = empty(to_tuple(shape));
+  const TensorView out = to_view(result);
+  const nb::gil_scoped_release released;
+  einsum(equation, operands, out, 1, 0, {.precision = tf32 ? Precision::tf32 : Precision::full}, context);
+  return result;
+}
+
+void bind_equation(nb::module_& module) {
+  nb::class_<Equation>(module, "Equation")
+      .def(nb::init<std::string_view>())
+      .def("__init__",
+           [](Equation* self, std::vector<Term> inputs, Term output, std::vector<std::string> names) {
+             new (self) Equation(std::move(inputs), std::move(output));
+             self->names = std::move(names);
+           })
+      .def("resolve",
+           [](const Equation& equation, const std::vector<int>& ranks) {
+             Equation resolved = equation.resolve(ranks);
+             return std::pair(std::move(resolved.inputs), std::move(resolved.output).value_or(Term()));
+           })
+      .def("shape", [](const Equation& equation, const Operands& operands) {
+        return to_tuple(einsum_shape(equation, operands));
+      });
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<Optimize>(module, "Optimize")
+      .value("auto", Optimize::automatic)
+      .value("greedy", Optimize::greedy)
+      .value("optimal", Optimize::optimal)
+      .value("none", Optimize::none);
+  nb::class_<EinsumOptions>(module, "Options")
+      .def(
+          "__init__",
+          [](EinsumOptions* self, std::optional<DType> dtype, Optimize optimize, std::optional<Path> path,
+             std::optional<std::size_t> memory_limit, bool tf32, bool autotune) {
+            new (self) EinsumOptions{.dtype = dtype,
+                                     .optimize = optimize,
+                                     .path = std::move(path),
+                                     .memory_limit = memory_limit,
+                                     .precision = tf32 ? Precision::tf32 : Precision::full,
+                                     .autotune = autotune};
+          },
+          "dtype"_a.none(), "optimize"_a, "path"_a.none(), "memory_limit"_a.none(), "tf32"_a, "autotune"_a);
+}
+
+void bind_plan(nb::module_& module) {
+  nb::class_<Plan>(module, "Plan")
+      .def("__init__",
+           [](Plan* self, const Equation& equation, const Operands& operands, const EinsumOptions& options) {
+             const nb::gil_scoped_release released;
+             new (self) Plan(equation, operands, options);
+           })
+      .def(
+          "run",
+          [](const Plan& plan, const Operands& operands, const TensorView& out, Scalar alpha, Scalar beta,
+             const Context& context) { plan.run(operands, out, alpha, beta, context); },
+          WithoutGil())
+      .def("shape", [](const Plan& plan) { return to_tuple(plan.shape()); })
+      .def("path", &Plan::path)
+      .def("flops", &Plan::flops)
+      .def(
+          "workspace_bytes", [](const Plan& plan) { return plan.workspace_bytes(); }, WithoutGil())
+      .def("describe", &Plan::describe, WithoutGil());
+}
+
+}  // namespace
+
+void bind_einsum(nb::module_& module) {
+  bind_equation(module);
+  bind_options(module);
+  bind_plan(module);
+  module.def("quick", quick);
+  module.def(
+      "run",
+      [](const Equation& equation, const Operands& operands, const TensorView& out, Scalar alpha, Scalar beta,
+         const EinsumOptions& options,
+         const Context& context) { einsum(equation, operands, out, alpha, beta, options, context); },
+      WithoutGil());
+}
+
+}  // namespace tolva::python

@@ -1,0 +1,62 @@
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from tolva._core import Context
+
+class Equation:
+    @overload
+    def __init__(self, text: str, /) -> None: ...
+    @overload
+    def __init__(
+        self, inputs: Sequence[Sequence[int]], output: Sequence[int], names: Sequence[str], /
+    ) -> None: ...
+    def resolve(self, ranks: Sequence[int], /) -> tuple[list[list[int]], list[int]]: ...
+    def shape(self, operands: Sequence[Any], /) -> tuple[int, ...]: ...
+
+class Optimize(enum.Enum):
+    auto = 0
+    greedy = 1
+    optimal = 2
+    none = 3
+
+class Options:
+    def __init__(
+        self,
+        dtype: str | None,
+        optimize: Optimize,
+        path: Sequence[Sequence[int]] | None,
+        memory_limit: int | None,
+        tf32: bool,
+        autotune: bool,
+    ) -> None: ...
+
+class Plan:
+    def __init__(self, equation: Equation, operands: Sequence[Any], options: Options, /) -> None: ...
+    def run(
+        self, operands: Sequence[Any], out: Any, alpha: complex, beta: complex, context: Context, /
+    ) -> None: ...
+    def shape(self) -> tuple[int, ...]: ...
+    def path(self) -> list[list[int]]: ...
+    def flops(self) -> float: ...
+    def workspace_bytes(self) -> int: ...
+    def describe(self) -> str: ...
+
+def quick(
+    equation: Equation,
+    operands: tuple[Any, ...],
+    empty: Callable[[tuple[int, ...]], Any],
+    context: Context,
+    tf32: bool,
+    /,
+) -> Any: ...
+def run(
+    equation: Equation,
+    operands: Sequence[Any],
+    out: Any,
+    alpha: complex,
+    beta: complex,
+    options: Options,
+    context: Context,
+    /,
+) -> None: ...

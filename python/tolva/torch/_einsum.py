@@ -1,0 +1,237 @@
+"""Contractions of torch tensors: the operator, its derivatives and its batching rule."""
+
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from tolva import _core
+from tolva._arrays import Call, gather
+from tolva._arrays.library import DEFAULT_CONTEXT
+from tolva._arrays.torch import DTYPES, READ_DIRECTLY, TORCH
+from tolva._core import einsum as native
+from tolva._einsum.equation import Equation, Terms, parse, resolve
+from tolva._einsum.gradient import Framework, gradient, split_into_steps
+from tolva._einsum.options import Options
+from tolva._einsum.run import QUICK, run
+from tolva.torch._operators import (
+    PLAIN_TYPES,
+    apply,
+    autocast,
+    is_differentiated,
+    is_intercepted,
+    is_plain,
+    nested_forward_mode,
+    operator,
+    refuse_gradients_with_out,
+)
+
+#: Stands in for an extent that is only known when the compiled graph runs.
+_UNKNOWN_EXTENT = 64
+
+
+def _allows_tf32() -> bool:
+    matmul = torch.backends.cuda.matmul
+    # Once the newer setting has been used, reading the older one raises.
+    precision = getattr(matmul, "fp32_precision", None)
+    return matmul.allow_tf32 if precision is None else precision == "tf32"
+
+
+def matmul_precision(device: str) -> str:
+    return "tf32" if device.startswith("cuda") and _allows_tf32() else "full"
+
+
+def _quick(equation: str, tensors: tuple[Any, ...]) -> Tensor | None:
+    if is_intercepted() or torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
+        return None
+    for tensor in tensors:
+        if type(tensor) not in PLAIN_TYPES or (tensor.requires_grad and torch.is_grad_enabled()):
+            return None
+    first = tensors[0]
+    if not first.is_cuda:
+        return native.quick(parse(equation), tensors, first.new_empty, DEFAULT_CONTEXT, False)
+    try:
+        context = TORCH.context(TORCH.device(first))
+        return native.quick(parse(equation), tensors, first.new_empty, context, _allows_tf32())
+    except torch.OutOfMemoryError:
+        return None  # The general path says what did not fit.
+
+
+if READ_DIRECTLY:
+    QUICK.update(dict.fromkeys(PLAIN_TYPES, _quick))
+
+
+def needs_torch(call: Call) -> bool:
+    """Whether a call is more than running the core on the operands as they are."""
+    return (
+        is_differentiated(call.operands, call.out)
+        or not is_plain(call.operands, call.out)
+        or torch._C._is_any_autocast_enabled()
+    )
+
+
+def contract_call(call: Call, equation: Equation, options: Options, alpha: complex, beta: complex) -> Tensor:
+    if options.precision is None and matmul_precision(call.device) == "tf32":
+        options = options._replace(precision="tf32")
+    if not needs_torch(call):
+        return run(call, equation, options, alpha, beta)
+
+    tensors, dtype = call.operands, options.dtype or call.dtype
+    if call.out is not None:
+        refuse_gradients_with_out("einsum", tensors, call.out)
+        if is_plain(tensors, call.out):
+            return run(call, equation, options, alpha, beta)
+    elif options.dtype is None and torch._C._is_any_autocast_enabled():
+        tensors = autocast(tensors, call.device)
+        dtype = TORCH.promote(tensors)
+    terms = resolve(equation, tuple(tensor.ndim for tensor in tensors))
+    shapes = tuple(tuple(map(_example_extent, tensor.shape)) for tensor in tensors)
+    if all(type(extent) is int for tensor in tensors for extent in tensor.shape):
+        _check_shapes(equation, shapes)
+
+    result = _contract_in_steps(terms, tensors, shapes, options._replace(dtype=dtype), alpha)
+    return result if call.out is None else _store(result, call.out, beta)
+
+
+def _example_extent(extent: Any) -> int:
+    """An extent's value while tracing, read without making the graph depend on it."""
+    return extent if isinstance(extent, int) else extent.node.hint or _UNKNOWN_EXTENT
+
+
+@functools.lru_cache(maxsize=256)
+def _check_shapes(equation: Equation, shapes: Sequence[Sequence[int]]) -> None:
+    """Raises with the user's own labels and operand numbers, which later steps no longer have."""
+    parse(equation).shape([_core.View(0, "bool", "cpu", shape) for shape in shapes])
+
+
+def _store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
+    if out.shape != result.shape:
+        raise ValueError(f"einsum: out must have shape {tuple(result.shape)} but has {tuple(out.shape)}")
+    source, target = TORCH.dtype(result), TORCH.dtype(out)
+    if not _core.can_cast(source, target):
+        raise TypeError(f"einsum: a {source} result cannot be stored in out of type {target}")
+    if not isinstance(out, Tensor):
+        raise TypeError("einsum: out must be a tensor here, since torch has to see it being written")
+    return out.copy_(result if beta == 0 else result + beta * out)
+
+
+def _contract_in_steps(
+    terms: Terms, tensors: Sequence[Tensor], shapes: Any, options: Options, alpha: complex
+) -> Tensor:
+    gradients = torch.is_grad_enabled() and sum(tensor.requires_grad for tensor in tensors)
+    # Intermediates that are kept for the backward pass would break a memory limit.
+    if len(tensors) < 3 or gradients < 2 or options.memory_limit is not None:
+        return contract(terms, tensors, options, alpha)
+    device = TORCH.device(tensors[0]) if is_plain(tensors) else "cpu"
+    steps = split_into_steps(terms, shapes, device, options)
+    pending, options = list(tensors), options._replace(path=None)
+    for count, (positions, step) in enumerate(steps, 1):
+        inputs = [pending[position] for position in positions]
+        for position in sorted(positions, reverse=True):
+            del pending[position]
+        pending.append(contract(step, inputs, options, alpha if count == len(steps) else 1))
+    return pending[0]
+
+
+def contract(terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: complex = 1) -> Tensor:
+    return apply(Contraction, _Problem(terms, options, alpha), *tensors)
+
+
+class _Problem:
+    """Not a tuple, since torch.func would look inside one."""
+
+    def __init__(self, terms: Terms, options: Options, alpha: complex) -> None:
+        self.terms, self.options, self.alpha = terms, options, alpha
+
+
+class Contraction(torch.autograd.Function):
+    @staticmethod
+    def forward(problem: _Problem, *tensors: Tensor) -> Tensor:
+        return _operator(problem.terms.text, list(tensors), problem.alpha, _encode(problem.options))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.problem, *tensors = inputs
+        ctx.shapes = [tensor.shape for tensor in tensors]
+        ctx.is_complex = [tensor.is_complex() for tensor in tensors]
+        ctx.set_materialize_grads(False)
+        needs = ctx.needs_input_grad[1:]
+        count = sum(needs)
+        ctx.save_for_backward(*(t if count > own else None for t, own in zip(tensors, needs, strict=True)))
+        ctx.save_for_forward(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        problem, tensors = ctx.problem, ctx.saved_tensors
+        search = "greedy" if problem.options.search == "greedy" else "auto"
+        options = problem.options._replace(search=search, path=None)
+        framework = Framework(
+            lambda terms, arrays: contract(terms, arrays, options), Tensor.conj, Tensor.reshape, Tensor.expand
+        )
+        if grad is not None and problem.alpha != 1:
+            grad = grad * problem.alpha.conjugate()
+        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        for index, shape in enumerate(ctx.shapes):
+            if grad is not None and ctx.needs_input_grad[index + 1]:
+                result = gradient(framework, problem.terms, tensors, shape, index, grad)
+                gradients[index + 1] = result if ctx.is_complex[index] else result.real
+        return tuple(gradients)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+        with nested_forward_mode(ctx.saved_tensors) as tensors:
+            parts = (
+                apply(Contraction, ctx.problem, *tensors[:index], tangent, *tensors[index + 1 :])
+                for index, tangent in enumerate(tangents)
+                if tangent is not None
+            )
+            return functools.reduce(torch.add, parts)
+
+    @staticmethod
+    def vmap(
+        info: Any, in_dims: Sequence[int | None], problem: _Problem, *tensors: Tensor
+    ) -> tuple[Tensor, int]:
+        terms, batch = problem.terms, problem.terms.unused_letter()
+        inputs = tuple(
+            term if dim is None else term[:dim] + batch + term[dim:]
+            for term, dim in zip(terms.inputs, in_dims[1:], strict=True)
+        )
+        return contract(Terms(inputs, batch + terms.output), tensors, problem.options, problem.alpha), 0
+
+
+_encode = functools.lru_cache(maxsize=256)(json.dumps)
+
+
+@functools.lru_cache(maxsize=256)
+def _decode(text: str) -> Options:
+    options = Options(*json.loads(text))
+    return options if options.path is None else options._replace(path=tuple(map(tuple, options.path)))
+
+
+def _run(equation: str, tensors: Sequence[Tensor], alpha: complex, options: str) -> Tensor:
+    return run(gather("einsum", tensors), equation, _decode(options), alpha)
+
+
+def _fake(equation: str, tensors: Sequence[Tensor], alpha: complex, options: str) -> Tensor:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    terms = resolve(equation, tuple(tensor.ndim for tensor in tensors))
+    extents: dict[str, Any] = {}
+    for term, tensor in zip(terms.inputs, tensors, strict=True):
+        for label, extent in zip(term, tensor.shape, strict=True):
+            if label not in extents or statically_known_true(extents[label] == 1):
+                extents[label] = extent
+            elif not statically_known_true(extent == 1):
+                message = f"einsum: label '{label}' has the extents {extents[label]} and {extent}"
+                torch._check_value(extents[label] == extent, message.format)
+    dtype = DTYPES[_decode(options).dtype or TORCH.promote(tensors)]
+    return tensors[0].new_empty([extents[label] for label in terms.output], dtype=dtype)
+
+
+_operator = operator(
+    "einsum(str equation, Tensor[] operands, Scalar alpha, str options) -> Tensor", _run, _fake
+)
