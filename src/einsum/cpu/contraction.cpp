@@ -1,0 +1,264 @@
+// The direct contraction: walks blocks and their tiles, packs what the schedule says, and multiplies.
+#include <algorithm>
+
+#include "core/message.hpp"
+#include "core/numeric.hpp"
+#include "einsum/cpu/plans.hpp"
+#include "einsum/cpu/tile_tables.hpp"
+#include "einsum/cpu/writer.hpp"
+
+namespace tolva::detail::einsum::on_cpu {
+namespace {
+
+/// The `b` of a step that only sums.
+const std::byte* ones(DType type) {
+  const auto filled = []<class T>(T one) {
+    static const auto values = [&] {
+      std::array<T, max_words> all{};
+      all.fill(one);
+      return all;
+    }();
+    return reinterpret_cast<const std::byte*>(values.data());
+  };
+  if (real_type(type) == DType::float32) return filled(1.0F);
+  if (real_type(type) == DType::float64) return filled(1.0);
+  return type == DType::uint32 ? filled(std::uint32_t{1}) : filled(std::uint64_t{1});
+}
+
+class ContractionPlan final : public StepPlan {
+ public:
+  ContractionPlan(const Step& step, Schedule schedule);
+
+  void run(const StepArguments& arguments) const override {
+    team_.run(block_count_, arguments.workspace, [&](Index begin, Index end, std::byte* scratch) {
+      run_blocks(arguments, begin, end, scratch);
+    });
+  }
+  std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
+  std::string describe() const override;
+
+ private:
+  struct Factor {
+    int extra;
+    bool conjugate;
+    Gather gather;
+  };
+  /// Where a tile is, in elements, and a number that changes when its part of `a`, `b` or the result does.
+  struct Place {
+    PerTensor offsets;
+    std::array<Index, 3> keys{};
+    Index stage = 0;
+    bool first_terms = true;
+  };
+  using Tensors = std::array<const std::byte*, 3>;
+
+  void plan_writer(const Step& step);
+  Place locate(const Box& block, const Box& tile) const;
+  void pack(int operand, const Box& tile, const Place& place, const std::byte* source,
+            const StepArguments& arguments, std::byte* scratch) const;
+  void look_ahead(const Place& place, const Place& next, const Tensors& tensors, ProductJob& job) const;
+  void run_blocks(const StepArguments& arguments, Index begin, Index end, std::byte* scratch) const;
+
+  Schedule schedule_;
+  const Problem& problem_;
+  std::array<TileLayout, 3> layouts_;
+  TileTables tables_;
+  ProductKernel kernel_;
+  ProductJob job_{};
+  std::array<std::optional<Gather>, 2> packers_;
+  std::array<std::vector<Factor>, 2> factors_;
+  std::optional<Writer> writer_;
+  std::array<std::vector<std::int32_t>, 3> lines_;
+  std::vector<std::array<Index, 3>> key_weights_;
+  /// In the scratch memory: the buffers of `a`, `b` and the sums, and one for factors and the writer.
+  std::array<std::size_t, 4> buffers_{};
+  Walk tiles_;
+  Walk blocks_;
+  Box whole_;
+  Index block_count_;
+  Team team_;
+};
+
+ContractionPlan::ContractionPlan(const Step& step, Schedule schedule)
+    : schedule_(std::move(schedule)),
+      problem_(schedule_.problem),
+      layouts_{lay_out(schedule_, tensor_a), lay_out(schedule_, tensor_b), lay_out(schedule_, tensor_out)},
+      tables_(schedule_, layouts_),
+      kernel_(kernels().find(problem_.pairs ? DType::bfloat16 : problem_.arithmetic, schedule_.form)),
+      key_weights_(problem_.axes.size()) {
+  job_.along_sum = schedule_.along_sum;
+  job_.unary = problem_.unary;
+  job_.conj_a = problem_.swapped ? step.conj_b : step.conj_a;
+  job_.conj_b = problem_.swapped ? step.conj_a : step.conj_b;
+
+  std::size_t spare = 0;
+  for (const int operand : {tensor_a, tensor_b}) {
+    if (schedule_.packs[operand]) packers_[operand] = packer(schedule_, layouts_[operand], operand, operand);
+    for (const int extra : problem_.factors[operand]) {
+      // The kernels conjugate the operand and its factors together.
+      const bool conjugate = step.extras[extra].conj != (operand == tensor_a ? job_.conj_a : job_.conj_b);
+      factors_[operand].push_back(
+          {extra, conjugate, packer(schedule_, layouts_[operand], operand, first_extra + extra)});
+      spare = std::max(spare, layouts_[operand].buffer_bytes);
+    }
+  }
+  if (schedule_.staged) {
+    plan_writer(step);
+    spare = std::max(spare, writer_->scratch_bytes());
+  }
+  for (int tensor = 0; tensor <= tensor_out; ++tensor) {
+    buffers_[tensor + 1] = buffers_[tensor] + layouts_[tensor].buffer_bytes;
+    if (schedule_.prefetches[tensor])
+      lines_[tensor] = lines_of_tile(problem_.axes, tensor, problem_.bytes_of(tensor));
+    Index weight = 1;
+    for (const int axis : problem_.orders[tensor]) {
+      key_weights_[axis][tensor] = std::exchange(weight, weight * problem_.axes[axis].extent);
+    }
+  }
+
+  const Order order = schedule_.loop_order();
+  tiles_ = Walk(problem_.axes, order, &Axis::tile);
+  blocks_ = Walk(problem_.axes, order, &Axis::block);
+  cover(problem_.axes, whole_);
+  block_count_ = blocks_.count(whole_);
+  team_ = Team(problem_.threads, block_count_, schedule_.cycles, buffers_.back() + spare);
+}
+
+void ContractionPlan::plan_writer(const Step& step) {
+  Axes axes = problem_.axes;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    axes[i].varies = axes[i].extent % axes[i].block != 0;
+    axes[i].extent = axes[i].block;
+    axes[i].stride[tensor_a] = layouts_[tensor_out].strides[i] / problem_.element_bytes();
+  }
+  writer_.emplace(step, std::move(axes),
+                  Writer::Options{.source = problem_.arithmetic,
+                                  .bypass_cache = outgrows_cache(step),
+                                  .scratch_limit = problem_.writer_limit(),
+                                  .factors = problem_.factors[tensor_out]});
+}
+
+std::string ContractionPlan::describe() const {
+  const Axes& axes = problem_.axes;
+  const auto sizes = [&](Group group) {
+    const Order order = joined(joined(schedule_.chain, problem_.orders[tensor_out]), all_axes(axes));
+    return format_sizes(axes, only(order, [&](int i) { return axes[i].group == group; }), &Axis::tile);
+  };
+  const auto operand = [&](int index) {
+    return concat(", ", (index == tensor_a) != problem_.swapped ? "a" : "b",
+                  schedule_.packs[index] ? " packed" : " in place",
+                  schedule_.resident == index ? " and resident" : "");
+  };
+  const char* kind = schedule_.form == Form::paired ? "streaming" : "direct";
+  const char* vectors = schedule_.along_sum ? "k" : schedule_.form == Form::outer ? "m" : "the batch";
+  return concat(kind, problem_.pairs ? " bfloat16 dot" : "", " contraction, vectors along ", vectors,
+                ", tile m ", sizes(Group::left), " n ", sizes(Group::right), " k ", sizes(Group::sum),
+                " batch ", sizes(Group::batch), operand(tensor_a), problem_.unary ? "" : operand(tensor_b),
+                writer_ ? concat(", staged in blocks of ",
+                                 format_sizes(axes, problem_.orders[tensor_out], &Axis::block))
+                        : "",
+                ", ", team_.threads, team_.threads == 1 ? " thread" : " threads");
+}
+
+ContractionPlan::Place ContractionPlan::locate(const Box& block, const Box& tile) const {
+  Place place{offsets_of(problem_.axes, tile)};
+  for (std::size_t axis = 0; axis < key_weights_.size(); ++axis) {
+    const Index start = tile.start[axis];
+    if (start == 0) continue;
+    for (int tensor = 0; tensor <= tensor_out; ++tensor)
+      place.keys[tensor] += start * key_weights_[axis][tensor];
+    place.stage += (start - block.start[axis]) * layouts_[tensor_out].strides[axis];
+    place.first_terms = place.first_terms && problem_.axes[axis].group != Group::sum;
+  }
+  return place;
+}
+
+void ContractionPlan::pack(int operand, const Box& tile, const Place& place, const std::byte* source,
+                           const StepArguments& arguments, std::byte* scratch) const {
+  std::byte* const buffer = scratch + buffers_[operand];
+  std::byte* const spare = scratch + buffers_.back();
+  const Index count = static_cast<Index>(layouts_[operand].buffer_bytes) / problem_.element_bytes();
+  packers_[operand]->run(tile.size.data(), source, buffer);
+  for (const Factor& factor : factors_[operand]) {
+    const Index offset = place.offsets[first_extra + factor.extra] * problem_.bytes_of(operand);
+    factor.gather.run(tile.size.data(), static_cast<const std::byte*>(arguments.extra[factor.extra]) + offset,
+                      spare);
+    if (factor.conjugate) kernels().conjugate(problem_.arithmetic, spare, count);
+    kernels().multiply(problem_.arithmetic, buffer, spare, count);
+  }
+}
+
+/// Spreads the lines of the next tile evenly over the product of this one.
+void ContractionPlan::look_ahead(const Place& place, const Place& next, const Tensors& tensors,
+                                 ProductJob& job) const {
+  Lookahead& ahead = *job.ahead;
+  std::size_t lines = 0;
+  for (int tensor = tensor_out; tensor >= 0; --tensor) {
+    const std::vector<std::int32_t>& list = lines_[tensor];
+    if (list.empty() || next.keys[tensor] == place.keys[tensor]) continue;
+    ahead.regions[ahead.count++] = {tensors[tensor] + next.offsets[tensor] * problem_.bytes_of(tensor),
+                                    list.data(), list.data() + list.size()};
+    lines += list.size();
+  }
+  const std::size_t steps = job.batches.size() * ceil_div(job.rows.size(), kernels().rows) *
+                            job.panels.size() * ceil_div(job.terms.size(), terms_per_step);
+  ahead.lines_per_step = static_cast<int>(ceil_div(lines, steps));
+}
+
+void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, Index end,
+                                 std::byte* scratch) const {
+  const auto bytes = [](const void* pointer) { return static_cast<const std::byte*>(pointer); };
+  const Tensors tensors = {
+      bytes(problem_.swapped ? arguments.b : arguments.a),
+      problem_.unary ? ones(problem_.arithmetic) : bytes(problem_.swapped ? arguments.a : arguments.b),
+      bytes(arguments.out)};
+  std::byte* const stage = scratch + buffers_[tensor_out];
+  std::array<Index, 2> packed = {-1, -1};
+  ProductJob job = job_;
+  Box block;
+  Box tile;
+  Box finished;
+  blocks_.seek(whole_, begin, block);
+  tiles_.seek(block, 0, tile);
+  for (Place next = locate(block, tile); begin < end;) {
+    const Place place = next;
+    for (const int operand : {tensor_a, tensor_b}) {
+      const std::byte* source = tensors[operand] + place.offsets[operand] * problem_.bytes_of(operand);
+      if (packers_[operand] && std::exchange(packed[operand], place.keys[operand]) != place.keys[operand]) {
+        pack(operand, tile, place, source, arguments, scratch);
+      }
+      (operand == tensor_a ? job.a : job.b) = packers_[operand] ? scratch + buffers_[operand] : source;
+    }
+    tables_.select(tile.size.data(), job);
+    job.c = writer_ ? stage + place.stage
+                    : static_cast<std::byte*>(arguments.out) + place.offsets[tensor_out] * problem_.out_bytes;
+    job.alpha = writer_ ? 1 : arguments.alpha;
+    job.beta = !place.first_terms ? 1 : writer_ ? 0 : arguments.beta;
+
+    const bool ends_block = !tiles_.advance(block, tile);
+    if (ends_block && writer_) finished = block;
+    if (ends_block && ++begin < end) {
+      blocks_.advance(whole_, block);
+      tiles_.seek(block, 0, tile);
+    }
+    Lookahead ahead;
+    job.ahead = &ahead;
+    if (begin < end) {
+      next = locate(block, tile);
+      look_ahead(place, next, tensors, job);
+    }
+    kernel_(job);
+    if (ends_block && writer_) {
+      writer_->run(finished, 0, writer_->tile_count(finished), stage, arguments, scratch + buffers_.back());
+    }
+  }
+  if (writer_) writer_->finish();
+}
+
+}  // namespace
+
+StepPlanPtr plan_contraction(const Step& step, Schedule schedule) {
+  return std::make_shared<ContractionPlan>(step, std::move(schedule));
+}
+
+}  // namespace tolva::detail::einsum::on_cpu

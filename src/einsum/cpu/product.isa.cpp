@@ -1,0 +1,322 @@
+// The micro-kernels: a tile of sums stays in registers while tables lead it through both operands.
+#include "einsum/cpu/vectors.hpp"
+
+namespace tolva::detail::einsum::on_cpu {
+namespace {
+
+constexpr bool is_avx512 = cpu::compiled_isa == cpu::Isa::avx512;
+constexpr int tile_spots = cpu::vector_registers == 32 ? 3 : 2;
+constexpr int tile_rows = cpu::vector_registers == 32 ? 8 : 6;
+
+enum class Lanes : std::uint8_t { plain, complex, bfloat16_pairs };
+
+/// One batch's operands, and the rows of a register tile.
+struct Strip {
+  const std::byte* a;
+  const std::byte* b;
+  std::byte* c;
+  const Row* rows;
+  int row_count;
+  bool plain_stores;  ///< Real numbers, alpha 1, and beta 0 or 1.
+  bool accumulate;
+};
+
+template <class T>
+TOLVA_INLINE Vec<T> load_segment(const std::byte* c, const Segment& segment) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) return (Vec<T>)_mm512_maskz_loadu_epi32(segment.mask, c + segment.c);
+  return (Vec<T>)_mm512_maskz_loadu_epi64(segment.mask, c + segment.c);
+#else
+  if (segment.count == lanes<T>) return cpu::load(as<T>(c + segment.c));
+  Vec<T> value{};
+  for (int i = segment.first; i < segment.first + segment.count; ++i) value[i] = as<T>(c + segment.c)[i];
+  return value;
+#endif
+}
+
+template <class T>
+TOLVA_INLINE void store_segment(std::byte* c, const Segment& segment, Vec<T> value) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) return _mm512_mask_storeu_epi32(c + segment.c, segment.mask, (__m512i)value);
+  _mm512_mask_storeu_epi64(c + segment.c, segment.mask, (__m512i)value);
+#else
+  if (segment.count == lanes<T>) return cpu::store(as<T>(c + segment.c), value);
+  TOLVA_UNROLL for (int i = 0; i < lanes<T>; ++i) {
+    if ((segment.mask >> i & 1) != 0) as<T>(c + segment.c)[i] = value[i];
+  }
+#endif
+}
+
+/// Leaves the sum of all numbers, of `parts` lanes each, in the first.
+template <int parts, int distance, class V>
+TOLVA_INLINE V fold(V value) {
+  if constexpr (distance < parts) {
+    return value;
+  } else {
+    return fold<parts, distance / 2>(value + shuffle<[](int lane) { return lane ^ distance; }>(value, value));
+  }
+}
+
+/// Stores a tile in every case but the plainest. A complex product arrives as two rows, `a` times the real
+/// and times the imaginary part of `b`; conjugation only changes the signs with which they meet.
+template <class T, bool complex>
+[[gnu::noinline]] void store_tile(const ProductJob& job, const Strip& strip, const Panel& panel,
+                                  const Vec<T> (*sums)[tile_spots]) {
+  constexpr int parts = complex ? 2 : 1;
+  const Scale<T> by_alpha(job.alpha);
+  const Scale<T> by_beta(job.beta);
+  const T sign_a = job.conj_a ? -1 : 1;
+  const T sign_b = job.conj_b ? -1 : 1;
+  const Vec<T> straight = alternate<T>(1, sign_a);
+  const Vec<T> crossed = alternate<T>(-sign_a * sign_b, sign_b);
+  const bool accumulate = strip.accumulate;
+  for (int spot = 0; spot < panel.spots; ++spot) {
+    const std::span segments(job.segments + panel.segments[spot], job.segments + panel.segments[spot + 1]);
+    for (int row = 0; row < strip.row_count; row += parts) {
+      Vec<T> value = sums[row][spot];
+      if constexpr (complex) {
+        value *= straight;
+        if (!job.unary) value += swap_parts(sums[row + 1][spot]) * crossed;
+      }
+      if (job.along_sum) value = fold<parts, lanes<T> / 2>(value);
+      value = by_alpha(value);
+      std::byte* c = strip.c + strip.rows[row].c;
+      if (job.along_sum) {
+        // Neighbouring sums follow at once, and a masked load would have to wait for this store.
+        Vec<T> old{};
+        if (accumulate) std::memcpy(&old, c + segments[0].c, parts * sizeof(T));
+        if (accumulate) value += by_beta(old);
+        std::memcpy(c + segments[0].c, &value, parts * sizeof(T));
+        continue;
+      }
+      Vec<T> old{};
+      if (accumulate) {
+        for (const Segment& segment : segments) old += load_segment<T>(c, segment);
+        value += by_beta(old);
+      }
+      for (const Segment& segment : segments) store_segment<T>(c, segment, value);
+    }
+  }
+}
+
+template <class T, Lanes kind, Form form, int spots, int rows>
+struct Tile {
+  Vec<T> sums[rows][spots];
+  const std::byte* a[spots];
+  const std::byte* b[form == Form::paired ? spots : rows];
+
+  TOLVA_INLINE Tile(const Strip& strip, const Panel& panel) {
+    TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) {
+      a[spot] = strip.a + panel.a[spot];
+      if constexpr (form == Form::paired) b[spot] = strip.b + panel.b[spot];
+      TOLVA_UNROLL for (int row = 0; row < rows; ++row) sums[row][spot] = Vec<T>{};
+    }
+    if constexpr (form != Form::paired) {
+      TOLVA_UNROLL for (int row = 0; row < rows; ++row) { b[row] = strip.b + panel.b[0] + strip.rows[row].b; }
+    }
+  }
+
+  template <bool masked>
+  TOLVA_INLINE static Vec<T> read(const std::byte* source, int count) {
+    if constexpr (masked) return cpu::load_first(as<T>(source), count);
+    return cpu::load(as<T>(source));
+  }
+
+  template <bool masked>
+  TOLVA_INLINE Vec<T> read_b(Index offset, int row, int spot, const int* counts) const {
+    if constexpr (form == Form::outer) {
+      T element;
+      std::memcpy(&element, b[row] + offset, sizeof(T));
+      return cpu::broadcast(element);
+    } else if constexpr (kind == Lanes::complex) {
+      const Vec<T> both = read<masked>(b[form == Form::paired ? spot : row & ~1] + offset, counts[spot]);
+      return row % 2 == 0 ? both_from<0>(both) : both_from<1>(both);
+    } else {
+      return read<masked>(b[form == Form::paired ? spot : row] + offset, counts[spot]);
+    }
+  }
+
+  template <bool masked>
+  TOLVA_INLINE void add(const Term& term, const int* counts) {
+    Vec<T> left[spots];
+    TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) {
+      left[spot] = read<masked>(a[spot] + term.a, counts[spot]);
+    }
+    TOLVA_UNROLL for (int row = 0; row < rows; ++row) {
+      Vec<T> right{};
+      TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) {
+        if (spot == 0 || form == Form::paired) right = read_b<masked>(term.b, row, spot, counts);
+        Vec<T> sum = sums[row][spot];
+        if constexpr (kind == Lanes::bfloat16_pairs) {
+          // As an intrinsic it would need the whole file to be built for processors that have it.
+          asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left[spot]), "v"(right));
+        } else {
+          sum = cpu::multiply_add(left[spot], right, sum);
+        }
+        sums[row][spot] = sum;
+      }
+    }
+  }
+
+  /// The last row may be padding.
+  TOLVA_INLINE void store_plainly(const ProductJob& job, const Strip& strip, const Panel& panel) {
+    const bool all_rows = strip.row_count == rows;
+    std::byte* c[rows];
+    TOLVA_UNROLL for (int row = 0; row < rows; ++row) c[row] = strip.c + strip.rows[row].c;
+    const auto each_segment = [&](auto action) __attribute__((always_inline)) {
+      TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) {
+        const int end = is_avx512 ? panel.segments[spot + 1] : panel.segments[spot] + 1;
+        _Pragma("GCC unroll 1") for (int i = panel.segments[spot]; i < end; ++i) {
+          Segment segment = job.segments[i];
+          if (!is_avx512) segment.count = lanes<T>;
+          TOLVA_UNROLL for (int row = 0; row < rows; ++row) {
+            if (row + 1 < rows || all_rows) action(c[row], segment, sums[row][spot]);
+          }
+        }
+      }
+    };
+    if (strip.accumulate) {
+      each_segment([](std::byte* at, const Segment& part, Vec<T>& sum) { sum += load_segment<T>(at, part); });
+    }
+    each_segment([](std::byte* at, const Segment& part, Vec<T>& sum) { store_segment<T>(at, part, sum); });
+  }
+};
+
+/// Integers get one shape of tile, and products of two vectors few, to keep the library small.
+template <class T, Form form>
+constexpr bool has_every_shape = std::is_floating_point_v<T> && form == Form::outer;
+
+template <class T, Lanes kind, Form form, int spots, int rows>
+[[gnu::noinline]] void multiply_strip(const ProductJob& job, const Strip& strip,
+                                      std::span<const Panel> panels, bool complex) {
+  for (const Panel& panel : panels) {
+    Tile<T, kind, form, spots, rows> tile(strip, panel);
+    int counts[spots] = {};
+    const Term* term = job.terms.data();
+    const Term* const whole_end = term + (panel.masked ? 0 : job.whole_terms);
+    while (term != whole_end) {
+      step(*job.ahead);
+      const Term* const stop = std::min(term + terms_per_step, whole_end);
+      do {
+        tile.template add<false>(*term, counts);
+      } while (++term != stop);
+    }
+    const Term* const end = job.terms.data() + job.terms.size();
+    if (term != end) {
+      TOLVA_UNROLL for (int i = 0; i < spots; ++i) counts[i] =
+          job.along_sum ? job.tail_lanes : panel.lanes[i];
+      do {
+        step(*job.ahead);
+        const Term* const stop = std::min(term + terms_per_step, end);
+        do {
+          tile.template add<true>(*term, counts);
+        } while (++term != stop);
+      } while (term != end);
+    }
+    if constexpr (has_every_shape<T, form> || (form == Form::paired && kind == Lanes::plain)) {
+      if (strip.plain_stores && (is_avx512 || panel.whole) && panel.spots == spots) {
+        tile.store_plainly(job, strip, panel);
+        continue;
+      }
+    }
+    Vec<T> sums[rows][tile_spots];
+    TOLVA_UNROLL for (int row = 0; row < rows; ++row) {
+      TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) sums[row][spot] = tile.sums[row][spot];
+    }
+    if constexpr (std::is_floating_point_v<T>) {
+      if (complex) {
+        store_tile<T, true>(job, strip, panel, sums);
+        continue;
+      }
+    }
+    store_tile<T, false>(job, strip, panel, sums);
+  }
+}
+
+using StripKernel = void (*)(const ProductJob&, const Strip&, std::span<const Panel>, bool);
+
+template <class T, Lanes kind, Form form, int spots>
+StripKernel for_rows(int rows) {
+  if constexpr (form == Form::paired) {
+    return multiply_strip < T, kind, form, spots, kind == Lanes::complex ? 2 : 1 > ;
+  } else {
+    if constexpr (form == Form::outer) {
+      if (rows == 1) return multiply_strip<T, kind, form, spots, 1>;
+    }
+    if constexpr (std::is_floating_point_v<T>) {
+      if (rows <= 2) return multiply_strip<T, kind, form, spots, 2>;
+      if (rows <= 4) return multiply_strip<T, kind, form, spots, 4>;
+    }
+    if constexpr (has_every_shape<T, form>) {
+      if (rows <= 6) return multiply_strip<T, kind, form, spots, 6>;
+    }
+    return multiply_strip<T, kind, form, spots, tile_rows>;
+  }
+}
+
+template <class T, Lanes kind, Form form>
+StripKernel for_shape(int spots, int rows) {
+  if constexpr (has_every_shape<T, form> || form == Form::paired) {
+    if (spots == 1) return for_rows<T, kind, form, 1>(rows);
+  }
+  if constexpr (has_every_shape<T, form>) {
+    if (spots == 2) return for_rows<T, kind, form, 2>(rows);
+  }
+  return for_rows<T, kind, form, tile_spots>(rows);
+}
+
+template <class T, Lanes kind, Form form>
+void multiply(const ProductJob& job) {
+  constexpr bool complex = kind == Lanes::complex;
+  // Broadcasting the two parts of an element as two rows needs no kernel of its own.
+  constexpr Lanes tile_kind = complex && form == Form::outer ? Lanes::plain : kind;
+  const bool accumulate = !job.beta.is_zero();
+  const bool plain = !complex && !job.along_sum && job.alpha.is_one() && (!accumulate || job.beta.is_one());
+  // Panels come with the fullest first, and in two sizes at most unless the kernel has but one.
+  const std::span<const Panel> panels = job.panels;
+  const int most = panels.front().spots;
+  const std::size_t full =
+      has_every_shape<T, form>
+          ? std::ranges::partition_point(panels, [&](const Panel& p) { return p.spots == most; }) -
+                panels.begin()
+          : panels.size();
+  for (const Batch& batch : job.batches) {
+    for (std::size_t row = 0; row < job.rows.size(); row += tile_rows) {
+      const int rows = static_cast<int>(std::min<std::size_t>(tile_rows, job.rows.size() - row));
+      const Strip strip{job.a + batch.a, job.b + batch.b, job.c + batch.c, &job.rows[row], rows,
+                        plain,           accumulate};
+      for_shape<T, tile_kind, form>(most, rows)(job, strip, panels.first(full), complex);
+      if (full == panels.size()) continue;
+      for_shape<T, tile_kind, form>(panels.back().spots, rows)(job, strip, panels.subspan(full), complex);
+    }
+  }
+}
+
+template <class T, Lanes kind>
+ProductKernel for_form(Form form) {
+  if (form == Form::outer) return multiply<T, kind, Form::outer>;
+  return form == Form::shared ? multiply<T, kind, Form::shared> : multiply<T, kind, Form::paired>;
+}
+
+ProductKernel find(DType type, Form form) {
+  if constexpr (is_avx512) {
+    if (type == DType::bfloat16)
+      return multiply < float, is_avx512 ? Lanes::bfloat16_pairs : Lanes::plain, Form::outer > ;
+  }
+  if (type == DType::float32) return for_form<float, Lanes::plain>(form);
+  if (type == DType::float64) return for_form<double, Lanes::plain>(form);
+  if (type == DType::complex64) return for_form<float, Lanes::complex>(form);
+  if (type == DType::complex128) return for_form<double, Lanes::complex>(form);
+  if (type == DType::uint32) return for_form<std::uint32_t, Lanes::plain>(form);
+  return for_form<std::uint64_t, Lanes::plain>(form);
+}
+
+}  // namespace
+
+template <>
+const ProductKernels& product_kernels<cpu::compiled_isa>() {
+  static constexpr ProductKernels table{tile_spots, tile_rows, find};
+  return table;
+}
+
+}  // namespace tolva::detail::einsum::on_cpu

@@ -1,0 +1,314 @@
+#include "einsum/cpu/schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/numeric.hpp"
+
+namespace tolva::detail::einsum::on_cpu {
+namespace {
+
+/// A way to vectorise a problem.
+struct Scheme {
+  const Problem* problem;
+  Form form;
+  bool along_sum;
+  Order chain;
+
+  bool operator==(const Scheme&) const = default;
+};
+
+Order in_group(const Axes& axes, const Order& order, Group group) {
+  return only(order, [&](int i) { return axes[i].group == group; });
+}
+
+double elements_of(const Problem& problem, int tensor) {
+  return static_cast<double>(volume(problem.axes, problem.orders[tensor], &Axis::extent));
+}
+
+void find_orders(Problem& problem) {
+  for (int tensor = 0; tensor <= tensor_out; ++tensor)
+    problem.orders[tensor] = memory_order(problem.axes, tensor);
+  problem.broadcast_order.clear();
+  for (const Group group : {Group::sum, Group::right, Group::batch}) {
+    problem.broadcast_order =
+        joined(problem.broadcast_order, in_group(problem.axes, problem.orders[tensor_b], group));
+  }
+}
+
+/// Each factor goes with the smallest tensor that has all of its modes.
+bool place_factors(const Step& step, Problem& problem) {
+  for (int i = 0; i < std::ssize(step.extras); ++i) {
+    if (step.extras[i].role != Extra::Role::factor) continue;
+    std::optional<int> host;
+    for (const int tensor : {tensor_a, tensor_b, tensor_out}) {
+      const auto lacks = [&](const Axis& axis) {
+        return axis.stride[first_extra + i] != 0 && axis.stride[tensor] == 0;
+      };
+      if ((tensor == tensor_b && problem.unary) || std::ranges::any_of(problem.axes, lacks)) continue;
+      if (!host || elements_of(problem, tensor) < elements_of(problem, *host)) host = tensor;
+    }
+    if (!host) return false;
+    problem.factors[*host].push_back(i);
+  }
+  return true;
+}
+
+Problem with_operands_swapped(Problem problem) {
+  problem.swapped = true;
+  std::swap(problem.formats[tensor_a], problem.formats[tensor_b]);
+  std::swap(problem.factors[tensor_a], problem.factors[tensor_b]);
+  for (Axis& axis : problem.axes) {
+    std::swap(axis.stride[tensor_a], axis.stride[tensor_b]);
+    if (axis.group == Group::left || axis.group == Group::right) {
+      axis.group = axis.group == Group::left ? Group::right : Group::left;
+    }
+  }
+  find_orders(problem);
+  return problem;
+}
+
+/// The leading axes of `order` that are contiguous in a tensor.
+Order contiguous_part(const Axes& axes, Order order, int tensor) {
+  Index run = 1;
+  std::size_t count = 0;
+  for (; count < order.size() && axes[order[count]].stride[tensor] == run; ++count)
+    run *= axes[order[count]].extent;
+  order.resize(count);
+  return order;
+}
+
+void list_schemes(const Problem& problem, std::vector<Scheme>& schemes) {
+  const Axes& axes = problem.axes;
+  const auto size_of = [&](Group group) {
+    return volume(axes, in_group(axes, all_axes(axes), group), &Axis::extent);
+  };
+  const auto add = [&](Form form, bool along_sum, const Order& chain) {
+    const Scheme scheme{&problem, form, along_sum, chain};
+    if (!chain.empty() && std::ranges::count(schemes, scheme) == 0) schemes.push_back(scheme);
+  };
+  const Order& by_a = problem.orders[tensor_a];
+  const Order& by_b = problem.orders[tensor_b];
+  const Order& by_out = problem.orders[tensor_out];
+
+  // An axis that `a` can be transposed along is kept out of a chain that fills vectors without it.
+  Order left = in_group(axes, by_out, Group::left);
+  if (!left.empty() && !by_a.empty() && 4 * axes[left.front()].extent >= 3 * problem.lanes()) {
+    left = only(left, [&](int i) { return i == left.front() || i != by_a.front(); });
+  }
+  add(Form::outer, false, left);
+  add(Form::outer, false, contiguous_part(axes, in_group(axes, by_a, Group::left), tensor_a));
+  if (problem.pairs) return;
+  if (size_of(Group::left) < size_of(Group::right) + (problem.swapped ? 1 : 0)) return;
+
+  const Form form = size_of(Group::right) > 1 ? Form::shared : Form::paired;
+  if (size_of(Group::batch) > 1) {
+    for (const Order* order : {&by_out, &by_a, &by_b}) {
+      const Order chain = only(*order, [&](int i) {
+        return form == Form::shared ? axes[i].group == Group::batch : axes[i].group != Group::sum;
+      });
+      add(form, false,
+          order == &by_out ? chain : contiguous_part(axes, chain, order == &by_a ? tensor_a : tensor_b));
+    }
+  }
+  if (size_of(Group::right) < 2 * problem.lanes()) {
+    const Order terms = joined(in_group(axes, by_a, Group::sum), in_group(axes, all_axes(axes), Group::sum));
+    if (size_of(Group::left) < problem.lanes()) add(form, true, terms);
+    add(form, true, contiguous_part(axes, terms, tensor_a));
+    add(form, true, contiguous_part(axes, in_group(axes, by_b, Group::sum), tensor_b));
+  }
+}
+
+/// Starts from tiles of one element and keeps doubling the axis that gains most. Only the first unfilled
+/// axis of each group in each tensor is tried, since any other would leave shorter runs.
+void grow_tiles(Schedule& schedule, const Order& chain) {
+  Problem& problem = schedule.problem;
+  Axes& axes = problem.axes;
+  std::vector<Index> nominal(axes.size(), 1);
+  const auto doubled = [&](int index) {
+    const Axis& axis = axes[index];
+    const bool leads = std::ranges::count(chain, index) != 0 ||
+                       std::ranges::count(std::span(axis.stride).first(first_extra), 1) != 0;
+    const Index quantum = leads                        ? line_bytes / problem.element_bytes()
+                          : axis.group == Group::right ? kernels().rows
+                                                       : 1;
+    const Index wanted = 2 * nominal[index];
+    return even_tile(axis.extent, wanted, quantum <= wanted ? quantum : wanted);
+  };
+  const std::array orders = {
+      chain, problem.orders[0], problem.orders[1], problem.orders[2],
+      only(all_axes(axes), [&](int i) { return axes[i].stride[0] == 0 && axes[i].stride[1] == 0; })};
+  for (double cycles = estimate(schedule, chain);;) {
+    std::uint64_t tried = 0;
+    int best = -1;
+    double best_cycles = cycles;
+    for (const Order& order : orders) {
+      std::array<bool, 4> seen{};
+      for (const int index : order) {
+        Axis& axis = axes[index];
+        if (axis.tile == axis.extent || std::exchange(seen[static_cast<int>(axis.group)], true)) continue;
+        if ((std::exchange(tried, tried | std::uint64_t{1} << index) >> index & 1) != 0) continue;
+        while (doubled(index) <= axis.tile) nominal[index] *= 2;
+        const Index tile = std::exchange(axis.tile, doubled(index));
+        if (estimate(schedule, chain) < best_cycles) {
+          best = index;
+          best_cycles = schedule.cycles;
+        }
+        axis.tile = tile;
+      }
+    }
+    if (best < 0) break;
+    axes[best].tile = doubled(best);
+    nominal[best] *= 2;
+    cycles = best_cycles;
+  }
+  estimate(schedule, chain);
+}
+
+void choose_blocks(Schedule& schedule) {
+  Problem& problem = schedule.problem;
+  Axes& axes = problem.axes;
+  const Order& order = problem.orders[tensor_out];
+  bool several_terms = false;
+  for (Axis& axis : axes) {
+    axis.block = axis.group == Group::sum ? axis.extent : axis.tile;
+    several_terms = several_terms || axis.block != axis.tile;
+  }
+  const auto blocks = [&] {
+    Index count = 1;
+    for (const int index : order) count *= ceil_div(axes[index].extent, axes[index].block);
+    return count;
+  };
+  const auto fits = [&](std::size_t limit) {
+    const auto bytes = static_cast<double>(volume(axes, order, &Axis::block)) * problem.element_bytes();
+    const Index count = blocks();
+    const Index threads = problem.threads;
+    const bool even = threads == 1 || count >= 8 * threads || (count >= 2 * threads && count % threads == 0);
+    return even &&
+           (!schedule.staged || bytes <= static_cast<double>(std::min(limit, problem.scratch_limit / 4)));
+  };
+  // Gives the axis the largest block that fits, and says whether that is all of it.
+  const auto widen = [&](Axis& axis, std::size_t limit) {
+    const Index before = axis.block;
+    for (Index parts = 1; axis.tile * ceil_div(axis.tiles(), parts) > before;
+         parts += ceil_div<Index>(parts, 4)) {
+      axis.block = std::min(axis.extent, axis.tile * ceil_div(axis.tiles(), parts));
+      if (fits(limit)) return parts == 1;
+    }
+    axis.block = before;
+    return before == axis.extent;
+  };
+  if (schedule.staged) {
+    constexpr Index long_run = 1024;
+    Index run = problem.out_bytes;
+    for (const int index : order) {
+      Axis& axis = axes[index];
+      if (run * axis.block >= long_run) break;
+      const Index wanted =
+          volume(axes, order, &Axis::block) * problem.element_bytes() * ceil_div(long_run, run * axis.block);
+      if (!widen(axis, std::min<std::size_t>(wanted * 3 / 2, cpu::cache_sizes().level2 / 2))) break;
+      run *= axis.block;
+    }
+  }
+  if (!several_terms) return;
+  for (const int index : schedule.streamed_axes()) {
+    if (!widen(axes[index], SIZE_MAX)) break;
+  }
+}
+
+/// Halves a summed axis, so that a word holds two of its terms.
+std::optional<Problem> with_pairs(Problem problem) {
+  const int larger = elements_of(problem, tensor_a) >= elements_of(problem, tensor_b) ? tensor_a : tensor_b;
+  const Order even = only(problem.orders[larger], [&](int i) {
+    return problem.axes[i].group == Group::sum && problem.axes[i].extent % 2 == 0;
+  });
+  if (even.empty() || !problem.factors[tensor_a].empty() || !problem.factors[tensor_b].empty()) return {};
+  Axis& halved = problem.axes[even.front()];
+  halved.extent /= 2;
+  for (const int operand : {tensor_a, tensor_b}) {
+    Format& format = problem.formats[operand];
+    const bool neighbours = halved.stride[operand] == 1;
+    format.source = Source::bfloat16_pairs;
+    format.partner = halved.stride[operand] * format.bytes;
+    halved.stride[operand] *= 2;
+    if (neighbours &&
+        std::ranges::all_of(problem.axes, [&](const Axis& axis) { return axis.stride[operand] % 2 == 0; })) {
+      format = Format(DType::float32);
+      for (Axis& axis : problem.axes) axis.stride[operand] /= 2;
+    }
+  }
+  problem.pairs = true;
+  find_orders(problem);
+  return problem;
+}
+
+}  // namespace
+
+Order Schedule::streamed_axes() const {
+  if (!resident) return {};
+  const int streamed = 1 - *resident;
+  const bool by_out = elements_of(problem, tensor_out) > elements_of(problem, streamed);
+  const Order order = joined(problem.orders[by_out ? tensor_out : streamed], problem.orders[tensor_out]);
+  return in_group(problem.axes, order, streamed == tensor_a ? Group::left : Group::right);
+}
+
+Order Schedule::loop_order() const {
+  std::array by_size = {tensor_a, tensor_b, tensor_out};
+  std::ranges::sort(by_size, {},
+                    [&](int tensor) { return std::pair(-elements_of(problem, tensor), tensor); });
+  Order order;
+  for (const int tensor : by_size) order = joined(order, problem.orders[tensor]);
+  order = joined(order, all_axes(problem.axes));
+  return joined(joined(streamed_axes(), in_group(problem.axes, order, Group::sum)), order);
+}
+
+double least_cycles(const Step& step) {
+  const Axes axes = axes_of(step);
+  double bytes = 0;
+  for (int tensor = 0; tensor <= tensor_out; ++tensor) {
+    bytes +=
+        static_cast<double>(volume(axes, memory_order(axes, tensor), &Axis::extent)) * item_size(step.input);
+  }
+  const auto terms = static_cast<double>(volume(axes, all_axes(axes), &Axis::extent));
+  return terms * (is_complex(step.input) ? 2 : 1) / Format(step.input).lanes() + bytes / 12;
+}
+
+std::vector<Schedule> schedules_for(const Step& step, int threads) {
+  Problem plain{.axes = axes_of(step),
+                .unary = step.inputs == 1,
+                .arithmetic = accumulator_type(step.input),
+                .formats = {Format(step.input), Format(step.input)},
+                .out_bytes = item_size(step.output),
+                .threads = threads,
+                .scratch_limit = scratch_limit(step, threads)};
+  find_orders(plain);
+  if (!place_factors(step, plain)) return {};
+  plain.must_stage =
+      plain.out_bytes < word_bytes || step.epilogue != nullptr || !plain.factors[tensor_out].empty();
+
+  std::vector<Problem> problems = {plain};
+  if (step.input == DType::bfloat16 && !plain.unary && cpu::has_bfloat16_dot()) {
+    if (const std::optional<Problem> paired = with_pairs(plain)) problems.push_back(*paired);
+  }
+  for (std::size_t i = 0, count = problems.size(); i < count && !plain.unary; ++i) {
+    problems.push_back(with_operands_swapped(problems[i]));
+  }
+  std::vector<Scheme> schemes;
+  for (const Problem& problem : problems) list_schemes(problem, schemes);
+  if (schemes.empty()) schemes.push_back({problems.data(), Form::outer, false, {}});
+
+  std::vector<Schedule> schedules;
+  for (const Scheme& scheme : schemes) {
+    Schedule& schedule = schedules.emplace_back();
+    schedule.problem = *scheme.problem;
+    schedule.form = scheme.form;
+    schedule.along_sum = scheme.along_sum;
+    grow_tiles(schedule, scheme.chain);
+    choose_blocks(schedule);
+  }
+  std::ranges::stable_sort(schedules, {}, &Schedule::cycles);
+  return schedules;
+}
+
+}  // namespace tolva::detail::einsum::on_cpu

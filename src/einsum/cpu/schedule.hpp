@@ -1,0 +1,85 @@
+// Chooses how a product is vectorised, tiled and packed.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "einsum/cpu/gather.hpp"
+
+namespace tolva::detail::einsum::on_cpu {
+
+/// A product as the micro-kernels see it, where `a` is the operand that is always read as vectors.
+struct Problem {
+  Axes axes;
+  bool swapped = false;  ///< Whether `a` is the step's `b`.
+  bool unary = false;
+  bool pairs = false;  ///< Whether a word holds two bfloat16 terms.
+  DType arithmetic = DType::float32;
+  std::array<Format, 2> formats;
+  int out_bytes = 0;
+  /// The step's factors that multiply `a`, `b` and the sum.
+  std::array<std::vector<int>, 3> factors;
+  bool must_stage = false;
+  int threads = 1;
+  std::size_t scratch_limit = 0;
+  std::array<Order, 3> orders;  ///< The memory order of `a`, `b` and the result.
+  /// The order of a packed `b` whose elements are broadcast: its terms, its rows and its batches.
+  Order broadcast_order;
+
+  int element_bytes() const { return formats[0].gathered_bytes(); }
+  int lanes() const { return formats[0].lanes(); }
+  /// Rows of a register tile per element of `b`.
+  int parts() const { return is_complex(arithmetic) ? 2 : 1; }
+  int bytes_of(int tensor) const { return tensor == tensor_out ? out_bytes : formats[tensor].bytes; }
+  /// The scratch memory that is set aside for a Writer.
+  std::size_t writer_limit() const { return std::min<std::size_t>(scratch_limit / 4, 64 << 10); }
+};
+
+/// The loop of the micro-kernels that an axis belongs to.
+enum class Role : std::uint8_t { spot, row, term, batch };
+
+struct Choices {
+  std::array<bool, 2> packs{};
+  /// Whether a block's sums go to a buffer and from there through a Writer.
+  bool staged = false;
+  std::array<bool, 3> prefetches{};
+  /// The operand whose tile stays while the other's stream past it.
+  std::optional<int> resident;
+};
+
+struct Schedule : Choices {
+  Problem problem;  ///< With its tiles and blocks.
+  Form form = Form::outer;
+  bool along_sum = false;
+  /// The axes that are cut into vectors, as one index.
+  Order chain;
+  bool stage_follows_chain = false;
+  double cycles = 0;
+
+  /// The axes along which only the operand that is not resident moves.
+  Order streamed_axes() const;
+  /// The order of tiles in a block, and of blocks.
+  Order loop_order() const;
+  Role role(const Axis& axis) const {
+    if (axis.group == Group::sum) return Role::term;
+    if (form == Form::paired || axis.group == Group::left) return Role::spot;
+    if (axis.group == Group::right) return Role::row;
+    return form == Form::shared && !along_sum ? Role::spot : Role::batch;
+  }
+  bool reads_vectors(int operand) const {
+    return operand == tensor_a || (form != Form::outer && !problem.unary);
+  }
+};
+
+/// Fills in the schedule's choices for its tiles, with `candidates` the axes that may form its chain, and
+/// gives the cycles that all threads together would take: infinity if the tiles do not fit.
+double estimate(Schedule& schedule, const Order& candidates);
+
+/// The best schedule for each sensible way to vectorise the step, the fastest first. There are none if a
+/// factor fits no single tensor.
+std::vector<Schedule> schedules_for(const Step& step, int threads);
+
+/// A lower bound on the cycles of a step, from its terms and its bytes.
+double least_cycles(const Step& step);
+
+}  // namespace tolva::detail::einsum::on_cpu

@@ -1,0 +1,87 @@
+// What the kernels of several files share. Only for *.isa.cpp files.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/simd.hpp"
+#include "einsum/cpu/kernels.hpp"
+
+#define TOLVA_UNROLL _Pragma("GCC unroll 16")
+
+namespace tolva::detail::einsum::on_cpu {
+inline namespace TOLVA_ISA_NAMESPACE {
+
+using cpu::Lane;
+using cpu::lanes;
+using cpu::Vec;
+using cpu::vector_bytes;
+
+template <class T>
+TOLVA_INLINE const T* as(const std::byte* memory) {
+  return reinterpret_cast<const T*>(memory);
+}
+
+template <class T>
+TOLVA_INLINE T* as(std::byte* memory) {
+  return reinterpret_cast<T*>(memory);
+}
+
+/// Lane i of the result is lane `pick(i)` of `a` followed by `b`.
+template <auto pick, class V>
+TOLVA_INLINE V shuffle(V a, V b) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...>) {
+    return __builtin_shufflevector(a, b, pick(lane)...);
+  }(std::make_integer_sequence<int, lanes<Lane<V>>>{});
+}
+
+// Complex numbers lie in vectors as they do in memory.
+
+template <class V>
+TOLVA_INLINE V swap_parts(V value) {
+  return shuffle<[](int lane) { return lane ^ 1; }>(value, value);
+}
+
+/// The real (0) or imaginary (1) part of each number, twice.
+template <int part, class V>
+TOLVA_INLINE V both_from(V value) {
+  return shuffle<[](int lane) { return (lane & ~1) + part; }>(value, value);
+}
+
+template <class T>
+TOLVA_INLINE Vec<T> alternate(T real, T imaginary) {
+  return shuffle<[](int lane) { return lane % 2 == 0 ? lane : lane + lanes<T>; }>(cpu::broadcast(real),
+                                                                                  cpu::broadcast(imaginary));
+}
+
+/// Multiplies by alpha or beta. A real one never meets the other part, so infinities do not become NaN.
+template <class T>
+class Scale {
+ public:
+  explicit Scale(Scalar value)
+      : real_(scalar_as<T>(value)), imaginary_(scalar_as<T>(value.complex().imag())) {}
+
+  TOLVA_INLINE Vec<T> operator()(Vec<T> value) const {
+    if (imaginary_ == 0) return value * real_;
+    return value * real_ + swap_parts(value) * alternate<T>(-imaginary_, imaginary_);
+  }
+
+ private:
+  T real_;
+  T imaginary_;
+};
+
+TOLVA_INLINE void step(Lookahead& ahead) {
+  if (ahead.count == 0) return;
+  Lookahead::Region& region = ahead.regions[ahead.count - 1];
+  const std::int32_t* line = region.next;
+  const std::int32_t* const stop = std::min(line + ahead.lines_per_step, region.end);
+  _Pragma("GCC unroll 1") for (; line != stop; ++line) {
+    __builtin_prefetch(region.base + Index{*line} * Lookahead::unit, 0, 2);
+  }
+  region.next = stop;
+  if (stop == region.end) --ahead.count;
+}
+
+}  // namespace TOLVA_ISA_NAMESPACE
+}  // namespace tolva::detail::einsum::on_cpu

@@ -1,0 +1,81 @@
+// Takes values to the result, a tile at a time: permutation, factors, cast, alpha and beta, and the epilogue.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "einsum/cpu/gather.hpp"
+
+namespace tolva::detail::einsum::on_cpu {
+
+class Writer {
+ public:
+  struct Options {
+    DType source;
+    bool conjugate = false;
+    /// Whether the source is a tensor in memory, and not a block that was just computed.
+    bool source_is_cold = false;
+    bool bypass_cache = false;
+    std::size_t scratch_limit;
+    /// Those of the step's extras that are applied here.
+    std::vector<int> factors;
+  };
+
+  /// The source's strides are in `tensor_a`'s place. Summed axes are ignored.
+  Writer(const Step& step, Axes axes, const Options& options);
+
+  std::size_t scratch_bytes() const { return buffer_bytes_ * buffers_; }
+  Index tile_count(const Box& box) const { return walk_.count(box); }
+  std::string describe() const;
+
+  /// Writes tiles [begin, end) of `box`, whose first element is at `source`.
+  void run(const Box& box, Index begin, Index end, const std::byte* source, const StepArguments& arguments,
+           std::byte* scratch) const;
+
+  /// To be called before another thread reads the result.
+  void finish() const;
+
+ private:
+  struct Input {
+    int extra;
+    DType type;
+    bool conjugate;
+    Gather gather;
+  };
+  struct Place {
+    const std::byte* source;
+    PerTensor offsets;
+  };
+
+  void choose_tiles(const Options& options, bool casts_arguments);
+  Gather gather_of(int tensor, DType type) const;
+  std::byte* compute(const Box& tile, const Place& place, const StepArguments& arguments,
+                     std::byte* scratch) const;
+  void apply_epilogue(const Box& tile, const Place& place, const StepArguments& arguments, std::byte* values,
+                      Index count, std::byte* scratch) const;
+
+  Axes axes_;
+  Order order_;  ///< Of the result, and so of the buffers.
+  DType source_type_;
+  DType output_;
+  bool conjugate_;
+  bool bypass_cache_;
+  std::size_t buffers_ = 1;
+  std::size_t buffer_bytes_ = 0;
+  Walk walk_;
+  std::optional<Gather> source_;
+  std::optional<Gather> old_values_;
+  std::vector<Input> factors_;
+  std::vector<Input> epilogue_arguments_;
+  std::shared_ptr<const kernel::EpilogueProgram> epilogue_;
+  Chain run_;
+  Nest runs_;
+  /// Set if runs can go straight from the source when nothing is to be done to them.
+  std::optional<Nest> runs_from_source_;
+  std::vector<std::int32_t> source_lines_;
+};
+
+/// Whether a result is too large to be worth keeping in the cache.
+bool outgrows_cache(const Step& step);
+
+}  // namespace tolva::detail::einsum::on_cpu

@@ -1,0 +1,129 @@
+// Every candidate plan of a step against plain loops. TOLVA_ISA picks the instruction set.
+#include "einsum/step.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "einsum_cpu/step_case.hpp"
+
+namespace tolva::detail::einsum {
+namespace {
+
+using enum DType;
+
+constexpr std::array all_types = {boolean, int8,    int16,    int32,   int64,   uint8,     uint16,    uint32,
+                                  uint64,  float16, bfloat16, float32, float64, complex64, complex128};
+
+/// A step whose modes fall into the tensors at random, with about `size` terms in all.
+Recipe random_recipe(std::mt19937& random, double size, bool copies) {
+  const auto pick = [&](std::size_t count) { return random() % count; };
+  constexpr std::array extents = {2, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 32, 37, 48, 67, 130, 521};
+  Recipe recipe;
+  recipe.input = pick(2) == 0 ? all_types[pick(all_types.size())] : all_types[10 + pick(5)];
+  recipe.output = copies && pick(2) == 0 ? all_types[pick(all_types.size())] : recipe.input;
+  if (!can_cast(recipe.input, recipe.output)) recipe.output = recipe.input;
+  if (!copies && pick(4) == 0) recipe.output = accumulator_type(recipe.input);
+  const bool unary = copies || pick(6) == 0;
+  recipe.operands.resize(unary ? 1 : 2);
+  const std::size_t choices = pick(4) == 0 ? 4 : extents.size();
+  for (char label = 'a'; label <= 'p'; ++label) {
+    const int extent = extents[pick(choices)];
+    if (extent > size) continue;
+    size /= extent;
+    recipe.extents[label] = extent;
+    constexpr std::array places = {0b101, 0b110, 0b011, 0b101, 0b110, 0b011,
+                                   0b111, 0b111, 0b101, 0b100, 0b001};
+    const int place = places[pick(places.size())] | (copies ? 0b100 : 0) | (unary && pick(8) != 0 ? 1 : 0);
+    if ((place & 1) != 0) recipe.operands[0] += label;
+    if ((place & 2) != 0 && !unary) recipe.operands[1] += label;
+    if ((place & 4) != 0) recipe.result += label;
+  }
+  if (!unary && pick(5) == 0) {
+    std::string factor;
+    for (const char label : pick(2) == 0 ? recipe.result : recipe.operands[pick(2)]) {
+      if (pick(3) != 0) factor += label;
+    }
+    recipe.operands.push_back(factor);
+  }
+  for (std::string& labels : recipe.operands) std::shuffle(labels.begin(), labels.end(), random);
+  std::shuffle(recipe.result.begin(), recipe.result.end(), random);
+  recipe.views = pick(3) == 0;
+  recipe.conjugates = pick(8);
+  if (pick(3) == 0) recipe.alpha = is_complex(recipe.output) ? Scalar(std::complex(0.5, -2.0)) : Scalar(3);
+  if (pick(3) == 0)
+    recipe.beta = is_complex(recipe.output) ? Scalar(std::complex(1.0, 0.5)) : Scalar(1 + pick(2));
+  recipe.threads = 1 + static_cast<int>(pick(3));
+  if (pick(5) == 0) recipe.workspace_limit = pick(2) * 100000;
+  return recipe;
+}
+
+TEST(Step, RandomContractions) {
+  std::mt19937 random(1);
+  for (int i = 0; i < 700 && !HasFailure(); ++i) {
+    check(random_recipe(random, i % 20 == 0 ? 1e6 : i % 4 == 0 ? 150 : 3e4, false), random);
+  }
+}
+
+TEST(Step, RandomCopies) {
+  std::mt19937 random(2);
+  for (int i = 0; i < 400 && !HasFailure(); ++i) {
+    check(random_recipe(random, i % 40 == 0 ? 2e5 : i % 4 == 0 ? 150 : 6e3, true), random);
+  }
+}
+
+TEST(Step, ShapesThatNeedManyTiles) {
+  const std::vector<Recipe> recipes = {
+      {{"ki", "jk"}, "ji", {{'i', 131}, {'j', 70}, {'k', 790}}},
+      {{"adb", "cd"}, "cba", {{'a', 50}, {'b', 67}, {'c', 9}, {'d', 42}}},
+      {{"dac", "bcd"}, "ba", {{'a', 21}, {'b', 10}, {'c', 106}, {'d', 94}}},
+      {{"ikc", "jkc"}, "ijc", {{'i', 19}, {'j', 22}, {'k', 75}, {'c', 37}}},
+      {{"nc", "nc"}, "n", {{'n', 70001}, {'c', 2}}},
+      {{"ij", "j"}, "i", {{'i', 37}, {'j', 9001}}},
+      {{"ij", "ji"}, "", {{'i', 301}, {'j', 517}}},
+  };
+  std::mt19937 random(3);
+  for (Recipe recipe : recipes) {
+    for (const DType type : {bfloat16, float32, complex128}) {
+      recipe.input = recipe.output = type;
+      recipe.threads = 2;
+      check(recipe, random);
+    }
+  }
+}
+
+template <class T>
+T run_to_scalar(Step step, const T* a, const T* b) {
+  step.input = step.output = dtype_of<T>();
+  const StepPlanPtr plan = plan_cpu_step(step, 1).front();
+  const cpu::Buffer workspace = cpu::allocate(plan->workspace_bytes());
+  T result{};
+  plan->run({.a = a, .b = b, .out = &result, .workspace = workspace.get()});
+  return result;
+}
+
+TEST(Step, ALongSumStaysAccurate) {
+  const std::vector<float> tenths(1 << 14, 0.1F);
+  const Step step{.inputs = 1, .summed = {{.extent = 1 << 14, .a = 1}, {.extent = 1 << 14}}};
+  EXPECT_NEAR(run_to_scalar<float>(step, tenths.data(), nullptr) / (0.1 * (1 << 28)), 1, 1e-5);
+}
+
+TEST(Step, HalfTypesAreSummedInFloat32) {
+  const std::vector<Half> ones(5000, to_half(1));
+  const Step step{.summed = {{.extent = 5000, .a = 1, .b = 1}}};
+  EXPECT_EQ(to_float(run_to_scalar(step, ones.data(), ones.data())), 5000);
+}
+
+TEST(Step, AnInfinityStaysInItsPartOfAComplexSum) {
+  std::vector<std::complex<float>> values(1001, {1, 2});
+  values[77] = {std::numeric_limits<float>::infinity(), 2};
+  const Step step{.inputs = 1, .summed = {{.extent = 1001, .a = 1}}};
+  const auto sum = run_to_scalar<std::complex<float>>(step, values.data(), nullptr);
+  EXPECT_EQ(sum.real(), std::numeric_limits<float>::infinity());
+  EXPECT_EQ(sum.imag(), 2002);
+}
+
+}  // namespace
+}  // namespace tolva::detail::einsum
