@@ -3,12 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "einsum/autotune.hpp"
-
 namespace tolva::detail::einsum {
 namespace {
-
-constexpr int autotune_candidates = 8;
 
 bool continues(const Mode& outer, const Mode& inner) {
   const auto follows = [&](std::int64_t outside, std::int64_t inside) {
@@ -180,14 +176,8 @@ class Lowering {
     if (limit_ != SIZE_MAX) step.workspace_limit = limit_ - std::min(limit_, task.workspace_offset);
     // Trying out a step that adds to its output takes scratch memory, which a limit leaves no room for.
     const bool tunes = options_.autotune && !(step.reads_out && options_.memory_limit);
-    const int count = tunes ? autotune_candidates : 1;
-    std::vector<StepPlanPtr> plans;
-    if (step.extras.size() <= max_extras) {
-      plans = machine_.gpu ? plan_cuda_step(step, *machine_.gpu, count)
-                           : plan_cpu_step(step, machine_.threads, count);
-    }
-    if (plans.empty()) return refused_.push_back(task.pass);
-    task.plan = plans.size() == 1 ? plans.front() : autotuned(std::move(plans), step, program_.device);
+    task.plan = find_step_plan(step, machine_, tunes);
+    if (!task.plan) return refused_.push_back(task.pass);
     if (const std::size_t bytes = task.plan->workspace_bytes(); bytes > 0) {
       program_.workspace_bytes = std::max(program_.workspace_bytes, task.workspace_offset + bytes);
     }

@@ -2,22 +2,13 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <vector>
 
-#include "cuda/device.hpp"
 #include "einsum/memory_map.hpp"
 #include "einsum/program.hpp"
+#include "einsum/step_cache.hpp"
 
 namespace tolva::detail::einsum {
-
-/// What a program is planned for.
-struct Machine {
-  std::optional<cuda::DeviceInfo> gpu;
-  int threads = 1;
-
-  std::size_t alignment() const { return gpu ? 256 : 64; }
-};
 
 /// Fills in the program's body and workspace, which stays within `limit`. Returns the passes whose fused
 /// factors or epilogue no kernel would take; unless there are none, the program cannot be run.

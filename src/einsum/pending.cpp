@@ -60,9 +60,6 @@ WEAK std::vector<StepPlanPtr> plan_cpu_step(const Step& step, int, int) {
   plan->s = step;
   return {plan};
 }
-WEAK std::vector<StepPlanPtr> plan_cuda_step(const Step&, const cuda::DeviceInfo&, int) {
-  fail<RuntimeError>("not built");
-}
 
 }  // namespace tolva::detail::einsum
 

@@ -1,0 +1,23 @@
+// The back ends' plans, shared by all programs that have the same step.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "cuda/device.hpp"
+#include "einsum/step.hpp"
+
+namespace tolva::detail::einsum {
+
+/// What a program is planned for.
+struct Machine {
+  std::optional<cuda::DeviceInfo> gpu;
+  int threads = 1;
+
+  std::size_t alignment() const { return gpu ? 256 : 64; }
+};
+
+/// Null if the back end will not fuse the step's extras or epilogue.
+StepPlanPtr find_step_plan(const Step& step, const Machine& machine, bool autotune);
+
+}  // namespace tolva::detail::einsum
