@@ -241,7 +241,7 @@ void refine(Tree& tree, int width, int budget) {
 }
 
 void refine_at_random(Tree& tree, int width, int subtrees) {
-  std::minstd_rand random;
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the order must be repeatable.
   const auto uniform = [&] { return static_cast<double>(random()) / std::minstd_rand::modulus; };
   std::vector<int> parents(tree.size(), tree.size() - 1);
   std::vector<double> cumulative(tree.size());

@@ -166,10 +166,10 @@ TEST(Plan, RunsFromManyThreadsOnNewLayouts) {
   const Contraction contraction{{"ab", "bc", "cd"}, "da", {{'a', 5}, {'b', 6}, {'c', 7}, {'d', 8}}};
   const Plan plan(contraction.text().c_str(), shapes_of(contraction));
   std::vector<std::jthread> threads;
-  for (unsigned seed = 0; seed < 4; ++seed) {
+  for (unsigned seed = 0; seed < 16; ++seed) {
     threads.emplace_back([&, seed] {
       Random random(seed);
-      for (int round = 0; round < 30; ++round) {
+      for (int round = 0; round < 9; ++round) {
         const Operands operands(contraction, DType::float32, random, static_cast<Layout>(round % 3));
         const Array out(plan.shape(), DType::float32, random);
         plan.run(operands.views, out.view);
