@@ -12,18 +12,19 @@
 
 namespace tolva::detail::kernel {
 
-struct Bytecode;
+struct Program;
+enum class Role : std::uint8_t;
 
 /// An epilogue without the values of its arguments. Immutable, and safe to use from many threads.
 class EpilogueProgram {
  public:
-  /// `is_scalar` has an entry for each input of `kernel` but the first.
-  EpilogueProgram(std::shared_ptr<const ElementwiseState> kernel, std::vector<bool> is_scalar);
+  /// `roles` are those of elementwise_loop().
+  EpilogueProgram(std::shared_ptr<const ElementwiseState> kernel, const std::vector<Role>& roles);
 
   /// Equal for programs that compute the same; for CacheKey::add().
-  const std::string& key() const { return key_; }
+  const std::string& key() const { return cuda_source_; }
   int tensor_count() const { return tensor_count_; }
-  int scalar_count() const { return static_cast<int>(is_scalar_.size()) - tensor_count_; }
+  int scalar_count() const { return scalar_count_; }
 
   /// Text for global scope, with its own #include, that defines for T = float or double
   ///     struct Epilogue {
@@ -46,11 +47,10 @@ class EpilogueProgram {
 
  private:
   std::shared_ptr<const ElementwiseState> kernel_;
-  std::vector<bool> is_scalar_;
+  std::shared_ptr<const Program> program_;
   int tensor_count_;
-  std::string key_;
+  int scalar_count_;
   std::string cuda_source_;
-  std::shared_ptr<const Bytecode> bytecode_;
 };
 
 /// Refuses an epilogue on a result that is not real floating point, and bound tensors that are not, are on

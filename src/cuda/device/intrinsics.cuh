@@ -78,6 +78,13 @@ TOLVA_DEVICE void store_whole(Unit* target, Unit value) {
   *target = value;
 }
 
+/// 1 / value within 1 ulp, in one instruction. Subnormal operands and results count as 0.
+TOLVA_DEVICE float approximate_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 TOLVA_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

@@ -123,6 +123,11 @@ STANDIN_UNCHECKED void mma_half(float (&c)[4], const unsigned (&a)[4], const uns
   multiply_fragments(c, own);
 }
 
+inline float approximate_reciprocal(float value) {
+  const auto flush = [](float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : x; };
+  return flush(1 / flush(value));
+}
+
 inline unsigned to_tf32(float value) {
   return isfinite(value) ? (__float_as_uint(value) + 0x1000) & ~0x1fffU : __float_as_uint(value);
 }

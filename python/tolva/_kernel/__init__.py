@@ -1,0 +1,6 @@
+"""Generated kernels."""
+
+from tolva._kernel.elementwise import Elementwise, elementwise
+from tolva._kernel.scan import Scan, scan
+
+__all__ = ["Elementwise", "Scan", "elementwise", "scan"]

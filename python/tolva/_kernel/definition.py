@@ -1,0 +1,61 @@
+"""What defines a kernel, and the key by which torch's operators name one."""
+
+import base64
+import json
+from collections.abc import Iterable
+from typing import Any
+
+FORMAT = 1
+
+
+def encode(source: str) -> bytes:
+    return source.encode(errors="surrogatepass")
+
+
+def read_source(operation: str, source: str) -> str:
+    if not isinstance(source, str):
+        raise TypeError(f"{operation}: the source must be a str, but is a {type(source).__name__}")
+    return source
+
+
+def read_names(operation: str, role: str, names: str | Iterable[str]) -> tuple[str, ...]:
+    """A str holds names separated by commas or spaces, as for a namedtuple."""
+    if isinstance(names, str):
+        names = names.replace(",", " ").split()
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, (set, frozenset)) else None
+    if listed is None or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{operation}: {role} must be a list of names, but is {names!r}")
+    return tuple(name.encode(errors="backslashreplace").decode() for name in listed)
+
+
+def to_key(definition: dict[str, Any]) -> str:
+    """The whole definition, so that a stored graph runs anywhere, in letters that are inert in generated code."""
+    return base64.b64encode(json.dumps({"format": FORMAT, **definition}).encode(), b"-_").decode()
+
+
+def from_key(key: str) -> dict[str, Any]:
+    return check_format(json.loads(base64.b64decode(key, b"-_")))
+
+
+def check_format(stored: dict[str, Any]) -> dict[str, Any]:
+    definition = dict(stored)
+    if (found := definition.pop("format", None)) != FORMAT:
+        raise ValueError(f"kernel: this release reads format {FORMAT}, but the kernel was stored in {found}")
+    return definition
+
+
+class Defined:
+    """A kernel, which is stored as its definition."""
+
+    _key: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": FORMAT, **from_key(self._key)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__init__(**check_format(state))  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        definition = from_key(self._key)
+        parts = [repr(definition.pop("source")), *(f"{name}={value!r}" for name, value in definition.items())]
+        return f"tolva.{type(self).__name__.lower()}({', '.join(parts)})"

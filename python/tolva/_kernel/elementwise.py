@@ -1,0 +1,135 @@
+"""Element-wise kernels."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tolva._arrays import Array, Call, dtype_name, traceable
+from tolva._core import kernel
+from tolva._kernel import definition, operands
+from tolva._kernel.operands import Argument, Layout
+
+OPERATION = "elementwise"
+
+
+class Elementwise(definition.Defined):
+    """A function of each element of arrays that broadcast. Made by `tolva.elementwise`."""
+
+    def __init__(self, source: str, inputs: str | Iterable[str], outputs: str | Iterable[str]) -> None:
+        source = definition.read_source(OPERATION, source)
+        self.inputs = definition.read_names(OPERATION, "inputs", inputs)
+        self.outputs = definition.read_names(OPERATION, "outputs", outputs)
+        self._key = definition.to_key({"source": source, "inputs": self.inputs, "outputs": self.outputs})
+        native(self._key)
+
+    @property
+    def _native(self) -> kernel.Elementwise:
+        return native(self._key)
+
+    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
+        """One array, or a tuple for several outputs. `out` is likewise."""
+        if named or len(inputs) != len(self.inputs):
+            if out is not None and "out" in self.inputs[len(inputs) :]:
+                named, out = {**named, "out": out}, None
+            inputs = tuple(operands.by_name(OPERATION, self.inputs, inputs, named))
+        return _call(self._key, self.inputs, len(self.outputs), inputs, out)
+
+    def bind(self, /, *arguments: Any, **named: Any) -> "Bound":
+        """This kernel with values for all inputs but the first, to pass as `epilogue=`."""
+        if len(self.outputs) != 1:
+            raise ValueError(
+                f"bind: an epilogue must have one output, but this kernel has {len(self.outputs)}"
+            )
+        return Bound(self, tuple(operands.by_name("bind", self.inputs[1:], arguments, named)))
+
+    def source(self, target: str = "cuda", dtype: Any = "float32") -> str:
+        """The code generated for large contiguous arrays: CUDA, or for "cpu" the interpreter's instructions."""
+        return self._native.source(target, dtype_name(OPERATION, dtype))
+
+
+class Bound:
+    """An element-wise kernel with values for all inputs but the first."""
+
+    def __init__(self, kernel: Elementwise, arguments: tuple[Any, ...]) -> None:
+        self.kernel = kernel
+        self.arguments = arguments
+
+    def __call__(self, x: Any, out: Array = None) -> Array:
+        return self.kernel(x, *self.arguments, out=out)
+
+    def __repr__(self) -> str:
+        return f"{self.kernel!r}.bind({', '.join(map(repr, self.arguments))})"
+
+
+def elementwise(source: str, inputs: str | Iterable[str], outputs: str | Iterable[str]) -> Elementwise:
+    """A fused, differentiable kernel from a few lines of C that set `outputs` from `inputs`.
+
+    >>> swish = elementwise("y = x * sigmoid(beta * x);", inputs=["x", "beta"], outputs=["y"])
+
+    Bad source is a ValueError that gives line and column.
+    """
+    return Elementwise(source, inputs, outputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A kernel or a derivative of one, and what its results look like."""
+
+    key: str
+    #: The type of the kernel's own results, which decides the arithmetic of its derivatives too.
+    dtype: str
+    #: For each result, the input whose shape and type it has, or -1 for the broadcast shape and `dtype`.
+    like: tuple[int, ...]
+
+    def backward(self, wanted: Sequence[bool], given: Sequence[bool]) -> "Job":
+        like = tuple(index for index, flag in enumerate(wanted) if flag)
+        return Job(f"{self.key}.{_digits(wanted)}:{_digits(given)}", self.dtype, like)
+
+    def tangent(self, given: Sequence[bool]) -> "Job":
+        return Job(f"{self.key}.:{_digits(given)}", self.dtype, self.like)
+
+    def layouts(self, call: Call, shape: Sequence[int]) -> list[Layout]:
+        full = Layout(shape, self.dtype, operands.memory_order(call.operands, shape))
+        return [
+            full if index < 0 else operands.layout_like(call, call.operands[index]) for index in self.like
+        ]
+
+    def run(self, call: Call, buffers: Sequence[Array] | None = None) -> Sequence[Array]:
+        code, inputs = native(self.key), operands.views(call, call.operands)
+        if buffers is None:
+            buffers = [call.empty(*layout) for layout in self.layouts(call, code.shape(inputs))]
+        code.run(inputs, operands.views(call, buffers), self.dtype, call.context())
+        return buffers
+
+
+def _digits(flags: Sequence[bool]) -> str:
+    return "".join("1" if flag else "0" for flag in flags)
+
+
+@functools.lru_cache(maxsize=1024)
+def native(key: str) -> kernel.Elementwise:
+    parent, _, derivation = key.rpartition(".")
+    if not parent:
+        stored = definition.from_key(key)
+        return kernel.Elementwise(definition.encode(stored["source"]), stored["inputs"], stored["outputs"])
+    wanted, given = ([digit == "1" for digit in part] for part in derivation.split(":"))
+    return native(parent).backward(wanted, given) if wanted else native(parent).tangent(given)
+
+
+def evaluate(call: Call, job: Job, outs: Sequence[Array] | None = None) -> Sequence[Array]:
+    if call.is_torch:
+        from tolva.torch import _elementwise
+
+        return _elementwise.evaluate(call, job, outs)
+    if outs is not None:
+        return operands.write_to(call, outs, functools.partial(job.run, call))
+    return [call.finish(buffer) for buffer in job.run(call)]
+
+
+@traceable
+def _call(key: str, names: Sequence[str], results: int, inputs: Sequence[Argument], out: Any) -> Any:
+    outs = None if out is None else operands.read_out(OPERATION, out, results)
+    call = operands.gather_arguments(OPERATION, names, inputs, outs and outs[0])
+    job = Job(key, operands.result_type(call, call.dtype, inputs), (-1,) * results)
+    return operands.one_or_tuple(evaluate(call, job, outs))

@@ -1,0 +1,77 @@
+"""Element-wise kernels in PyTorch. A derivative is another such kernel, so one Function serves every order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tolva._arrays import Call
+from tolva._kernel.elementwise import OPERATION, Job
+from tolva._kernel.operands import Argument
+from tolva.torch import _kernel
+from tolva.torch._operators import apply, operator
+
+
+def _run(
+    key: str, dtype: str, like: Sequence[int], tensors: list[Tensor | None], numbers: list[float]
+) -> Any:
+    return Job(key, dtype, tuple(like)).run(_kernel.call_of(OPERATION, tensors, numbers, dtype))
+
+
+def _fake(
+    key: str, dtype: str, like: Sequence[int], tensors: list[Tensor | None], numbers: list[float]
+) -> Any:
+    call = _kernel.call_of(OPERATION, tensors, numbers, dtype)
+    shape = _kernel.broadcast_shapes(OPERATION, [tensor.shape for tensor in tensors if tensor is not None])
+    return _kernel.fake_results(call, Job(key, dtype, tuple(like)).layouts(call, shape))
+
+
+_operator = operator(
+    f"elementwise(str key, str dtype, int[] like, {_kernel.ARGUMENTS}) -> Tensor[]", _run, _fake
+)
+
+
+class ElementwiseFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(job: Job, *arguments: Argument) -> tuple[Tensor, ...]:
+        return tuple(_operator(job.key, job.dtype, job.like, *_kernel.split(arguments)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.job, *arguments = inputs
+        _kernel.save_arguments(ctx, arguments)
+        ctx.save_for_forward(*_kernel.split(arguments)[0])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        wanted = ctx.needs_input_grad[1:]
+        job = ctx.job.backward(wanted, [gradient is not None for gradient in gradients])
+        return None, *_kernel.spread(_derivative(ctx, job, gradients), wanted)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        return _derivative(ctx, ctx.job.tangent([tangent is not None for tangent in tangents]), tangents)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], job: Job, *arguments: Argument) -> Any:
+        pairs = list(zip(arguments, in_dims[1:], strict=True))
+        shapes = [
+            _kernel.example_shape(value, dim) if isinstance(value, Tensor) else [] for value, dim in pairs
+        ]
+        rank = max(map(len, shapes))
+        batched = [_kernel.batch_ahead(value, dim, info.batch_size, rank) for value, dim in pairs]
+        results = zip(apply(ElementwiseFunction, job, *batched), job.like, strict=True)
+        shaped = tuple(y if like < 0 else y.reshape(info.batch_size, *shapes[like]) for y, like in results)
+        return shaped, (0,) * len(shaped)
+
+
+def _derivative(ctx: Any, job: Job, seeds: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
+    arguments = _kernel.join(ctx.saved_tensors, ctx.numbers)
+    return apply(ElementwiseFunction, job, *arguments, *(seed for seed in seeds if seed is not None))
+
+
+def evaluate(call: Call, job: Job, outs: Sequence[Tensor] | None) -> Sequence[Tensor]:
+    if outs is None:
+        return apply(ElementwiseFunction, job, *call.operands)
+    return _kernel.evaluate_into(call, outs, job.run, lambda: evaluate(call, job, None))

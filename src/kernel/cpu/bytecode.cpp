@@ -1,0 +1,182 @@
+#include "kernel/cpu/bytecode.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/message.hpp"
+
+namespace tolva::detail::kernel {
+namespace {
+
+/// Register i holds node i. The results of a step get further registers of their own, so that the interpreter
+/// can point each wherever its value has to go.
+class Assembler {
+ public:
+  Assembler(const Schedule& schedule, Bytecode& code)
+      : schedule_(schedule), loop_(schedule.loop), code_(code) {}
+
+  void assemble() {
+    code_.registers.resize(loop_.graph.size());
+    mark_histories();
+    for (Id id = 0; id < loop_.graph.size(); ++id) {
+      code_.registers[id].uniform = schedule_.rates[id] == Rate::uniform;
+      if (schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Op::argument) give_slot(id);
+    }
+    assemble_setup();
+
+    std::vector<Output> outputs;
+    for (const Carry& carry : loop_.replayed) {
+      code_.restart.push_back(instruction({Op::copy, {carry.initial}}, carry.node));
+      code_.replayed.push_back({carry.node, add_output(outputs, carry.next)});
+    }
+    code_.replay = assemble_step(schedule_.replay, std::exchange(outputs, {}));
+
+    for (const Carry& carry : loop_.carries) {
+      code_.per_tile.push_back(instruction({Op::copy, {carry.initial}}, carry.node));
+      code_.carries.push_back({carry.node, add_output(outputs, carry.next)});
+    }
+    for (const Port& port : loop_.ports) {
+      code_.ports.push_back(
+          {port.role, port.role == Role::store ? add_output(outputs, port.node) : port.node});
+    }
+    code_.step = assemble_step(schedule_.step, outputs);
+  }
+
+ private:
+  struct Output {
+    Id node;
+    Id out;
+  };
+
+  void mark_histories() {
+    const auto mark = [&](Id id) {
+      code_.registers[id].has_history =
+          loop_.graph[id].op == Op::argument && schedule_.rates[id] == Rate::per_step;
+    };
+    for (const Id id : schedule_.replay) std::ranges::for_each(loop_.graph[id].operands(), mark);
+    for (const Carry& carry : loop_.replayed) {
+      mark(carry.node);
+      mark(carry.next);
+    }
+  }
+
+  void give_slot(Id id) {
+    Bytecode::Register& target = code_.registers[id];
+    int& count = target.uniform ? code_.blocks : code_.tiles;
+    target.slot = std::exchange(count, count + (target.has_history ? checkpoint_interval : 1));
+  }
+
+  Id add_register() {
+    code_.registers.emplace_back();
+    return static_cast<Id>(code_.registers.size()) - 1;
+  }
+
+  Id add_output(std::vector<Output>& outputs, Id node) {
+    outputs.push_back({node, add_register()});
+    give_slot(outputs.back().out);
+    return outputs.back().out;
+  }
+
+  /// Unused operands repeat the first, so that the interpreter may look up all three.
+  Instruction instruction(const Node& node, Id out) const {
+    Instruction result{node.op, 0, out, {}};
+    for (int index = 0; index < 3; ++index) {
+      result.in[index] = node.in[index < arity(node.op) ? index : 0];
+      if (code_.registers[result.in[index]].uniform) result.uniform |= 1U << index;
+    }
+    return result;
+  }
+
+  void assemble_setup() {
+    for (const Id id : schedule_.setup) {
+      if (loop_.graph.is_constant(id)) {
+        code_.constants.push_back({id, loop_.graph[id].value});
+      } else {
+        (code_.registers[id].uniform ? code_.once : code_.per_tile)
+            .push_back(instruction(loop_.graph[id], id));
+      }
+    }
+  }
+
+  /// Temporaries hand their tile on after their last use, which keeps a step within the first-level cache.
+  std::vector<Instruction> assemble_step(const std::vector<Id>& operations,
+                                         const std::vector<Output>& outputs) {
+    std::vector<Id> home(loop_.graph.size());
+    std::vector<Id> last_use(loop_.graph.size(), no_node);
+    std::vector<bool> is_temporary(loop_.graph.size());
+    for (Id id = 0; id < loop_.graph.size(); ++id) home[id] = id;
+    for (const Id id : operations) {
+      is_temporary[id] = true;
+      for (const Id operand : loop_.graph[id].operands()) last_use[operand] = id;
+    }
+    for (const Output& output : outputs) {
+      if (is_temporary[output.node]) home[output.node] = output.out;
+      is_temporary[output.node] = false;
+    }
+
+    std::vector<Instruction> instructions;
+    for (const Id id : operations) {
+      Node node = loop_.graph[id];
+      for (int index = 0; index < arity(node.op); ++index) {
+        const Id operand = std::exchange(node.in[index], home[node.in[index]]);
+        if (!is_temporary[operand] || last_use[operand] != id) continue;
+        is_temporary[operand] = false;
+        free_tiles_.push_back(code_.registers[home[operand]].slot);
+      }
+      if (is_temporary[id]) home[id] = add_temporary();
+      instructions.push_back(instruction(node, home[id]));
+    }
+    for (const Output& output : outputs) {
+      if (home[output.node] != output.out)
+        instructions.push_back(instruction({Op::copy, {home[output.node]}}, output.out));
+    }
+    return instructions;
+  }
+
+  Id add_temporary() {
+    const Id id = add_register();
+    if (free_tiles_.empty()) free_tiles_.push_back(code_.tiles++);
+    code_.registers[id].slot = free_tiles_.back();
+    free_tiles_.pop_back();
+    return id;
+  }
+
+  const Schedule& schedule_;
+  const Loop& loop_;
+  Bytecode& code_;
+  std::vector<int> free_tiles_;
+};
+
+}  // namespace
+
+Bytecode::Bytecode(const Schedule& schedule) { Assembler(schedule, *this).assemble(); }
+
+std::string disassemble(const Bytecode& bytecode) {
+  constexpr std::array<std::string_view, 7> roles = {"scalar", "fixed",      "stream", "restore",
+                                                     "store",  "checkpoint", "last"};
+  std::string text;
+  for (const Port& port : bytecode.ports) {
+    text += concat(roles[static_cast<int>(port.role)],
+                   port.node == no_node ? " unused" : concat(" r", port.node), "\n");
+  }
+  for (const auto& [out, value] : bytecode.constants) text += concat("r", out, " = ", value, "\n");
+  const auto print = [&](std::string_view title, const std::vector<Instruction>& instructions) {
+    if (!instructions.empty()) text += concat(title, ":\n");
+    for (const Instruction& instruction : instructions) {
+      text += concat("  r", instruction.out, " = ", name(instruction.op));
+      for (int index = 0; index < arity(instruction.op); ++index) text += concat(" r", instruction.in[index]);
+      text += '\n';
+    }
+  };
+  print("once", bytecode.once);
+  print("per tile", bytecode.per_tile);
+  print("restart", bytecode.restart);
+  print("replay", bytecode.replay);
+  print("step", bytecode.step);
+  for (const auto* list : {&bytecode.replayed, &bytecode.carries}) {
+    for (const auto& [present, next] : *list) text += concat("carry r", next, " to r", present, "\n");
+  }
+  return text;
+}
+
+}  // namespace tolva::detail::kernel

@@ -1,0 +1,339 @@
+#include "kernel/cpu/interpreter.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "cpu/memory.hpp"
+#include "cpu/parallel.hpp"
+#include "kernel/cpu/routines.hpp"
+#include "tolva/settings.hpp"
+
+namespace tolva::detail::kernel {
+namespace {
+
+constexpr int cache_line = 64;
+constexpr int min_tile_blocks = 4;
+constexpr int max_tile_blocks = 8;
+/// In instructions times elements: some tens of microseconds.
+constexpr std::int64_t task_work = std::int64_t{1} << 19;
+
+static_assert(block_bytes / sizeof(double) % max_fold == 0, "a fold must not straddle two tiles");
+
+const Routines& active_routines(bool in_double) { return TOLVA_DISPATCH(routines)(in_double); }
+
+std::size_t scratch_bytes(const Bytecode& code, int tile_blocks) {
+  return (code.blocks + static_cast<std::size_t>(code.tiles) * tile_blocks) * block_bytes;
+}
+
+/// Scratch memory: the uniform blocks, then the tiles.
+struct Scratch {
+  const Bytecode& code;
+  std::byte* memory;
+  int tile_blocks;
+
+  std::byte* home(Id id, std::int64_t age = 0) const {
+    const Bytecode::Register& entry = code.registers[id];
+    return memory +
+           (entry.uniform ? entry.slot : code.blocks + (entry.slot + age) * tile_blocks) * block_bytes;
+  }
+
+  /// Points every register at its home and fills in the constants.
+  void prepare(std::byte** registers, const Routines& simd) const {
+    for (Id id = 0; id < std::ssize(code.registers); ++id) {
+      if (code.registers[id].slot >= 0) registers[id] = home(id);
+    }
+    for (const auto& [out, value] : code.constants) simd.fill_block(registers[out], value);
+  }
+};
+
+/// A tensor operand, with the part of it that the present tile covers.
+class Channel {
+ public:
+  Channel(Id id, const Pass& pass, const Operand& operand)
+      : id(id), operand_(operand), extents_(pass.extents) {
+    merge_modes(extents_, {&operand_, 1});
+    is_native_ = operand.dtype == pass.compute_type() && operand_.strides.back() == 1;
+  }
+
+  void move_to(std::int64_t begin, std::int64_t count, bool whole_blocks) {
+    const std::int64_t inner = extents_.back();
+    runs_.clear();
+    std::int64_t column = extents_.size() == 1 ? begin : begin % inner;
+    for (std::int64_t row = extents_.size() == 1 ? 0 : begin / inner; count > 0; ++row, column = 0) {
+      runs_.push_back({row_offset(row) + column * operand_.strides.back(), std::min(count, inner - column)});
+      count -= runs_.back().count;
+    }
+    is_direct_ = is_native_ && whole_blocks && runs_.size() == 1;
+  }
+
+  /// Whether instructions can use the tensor's own memory.
+  bool is_direct() const { return is_direct_; }
+  std::byte* base(std::int64_t time) const { return address(time * operand_.time_stride); }
+  std::byte* first(std::int64_t time) const { return address(time * operand_.time_stride + runs_[0].offset); }
+  Footprint footprint() const { return {operand_.dtype, operand_.strides.back(), runs_}; }
+
+  /// The hardware does not foresee the jump from one step's row to the next.
+  void prefetch(std::int64_t time, int tiles_ahead) const {
+    if (operand_.strides.back() != 1) return;
+    const std::int64_t bytes = runs_[0].count * item_size(operand_.dtype);
+    const std::byte* row = first(time) + tiles_ahead * bytes;
+    for (std::int64_t at = 0; at < bytes; at += cache_line) __builtin_prefetch(row + at, 0, 2);
+  }
+
+  Id id;
+
+ private:
+  std::byte* address(std::int64_t offset) const { return operand_.data + offset * item_size(operand_.dtype); }
+
+  std::int64_t row_offset(std::int64_t row) const {
+    if (extents_.size() == 1) return 0;
+    std::int64_t offset = 0;
+    for (std::size_t mode = extents_.size() - 2; mode > 0; row /= extents_[mode--]) {
+      offset += row % extents_[mode] * operand_.strides[mode];
+    }
+    return offset + row * operand_.strides[0];
+  }
+
+  Operand operand_;
+  Dims extents_;
+  std::vector<Run> runs_;
+  bool is_native_ = false;
+  bool is_direct_ = false;
+};
+
+/// One thread's interpreter.
+class Machine {
+ public:
+  Machine(const Program& program, const Pass& pass, Scratch scratch)
+      : code_(program.bytecode),
+        pass_(pass),
+        simd_(active_routines(pass.in_double)),
+        scratch_(scratch),
+        backward_(program.schedule.loop.backward),
+        registers_(code_.registers.size()) {
+    scratch_.prepare(registers_.data(), simd_);
+    for (std::size_t index = 0; index < code_.ports.size(); ++index) {
+      const auto [role, id] = code_.ports[index];
+      const Operand& operand = pass.operands[index];
+      if (id == no_node) continue;
+      if (role == Role::scalar) {
+        simd_.fill_block(registers_[id], operand.scalar);
+      } else if (operand.folded) {
+        folds_.emplace_back(id, operand.data);
+      } else {
+        channels(role).emplace_back(id, pass, operand);
+      }
+    }
+    simd_.execute(code_.once, registers_.data(), 1);
+  }
+
+  void run_tile(std::int64_t begin, int count) {
+    blocks_ = ceil_div(count * simd_.item_bytes, block_bytes);
+    for (std::vector<Channel>& list : channels_) {
+      for (Channel& channel : list)
+        channel.move_to(begin, count, count * simd_.item_bytes % block_bytes == 0);
+    }
+    for (const Channel& channel : channels(Role::fixed)) read(channel, 0);
+    execute(code_.per_tile);
+    if (backward_) {
+      for (std::int64_t chunk = ceil_div(pass_.steps, checkpoint_interval); chunk-- > 0;) run_backward(chunk);
+    } else {
+      run_forward();
+    }
+    for (const Channel& channel : channels(Role::last)) write(channel, 0);
+    for (const auto& [id, sums] : folds_) {
+      simd_.fold(registers_[id], count, pass_.fold, sums + begin / pass_.fold * simd_.item_bytes);
+    }
+  }
+
+ private:
+  std::vector<Channel>& channels(Role role) { return channels_[static_cast<int>(role)]; }
+  bool has_history(Id id) const { return code_.registers[id].has_history; }
+
+  void execute(const std::vector<Instruction>& instructions) {
+    simd_.execute(instructions, registers_.data(), blocks_);
+  }
+
+  void load(const Channel& channel, std::int64_t time, std::byte* tile) {
+    simd_.load(registers_[channel.id] = tile, channel.base(time), channel.footprint());
+  }
+
+  void read(const Channel& channel, std::int64_t time) {
+    if (!channel.is_direct()) return load(channel, time, scratch_.home(channel.id));
+    registers_[channel.id] = channel.first(time);
+  }
+
+  void write(const Channel& channel, std::int64_t time) {
+    simd_.store(registers_[channel.id], channel.base(time), channel.footprint());
+  }
+
+  void prefetch(std::int64_t time, int tiles_ahead) {
+    if (pass_.steps == 1 || time >= pass_.steps) return;
+    for (const Channel& channel : channels(Role::stream)) channel.prefetch(time, tiles_ahead);
+    for (const Channel& channel : channels(Role::store)) channel.prefetch(time, tiles_ahead);
+  }
+
+  void step(std::int64_t time) {
+    for (const Channel& channel : channels(Role::stream)) {
+      if (!has_history(channel.id)) read(channel, time);
+    }
+    for (const Channel& channel : channels(Role::store)) {
+      registers_[channel.id] = channel.is_direct() ? channel.first(time) : scratch_.home(channel.id);
+    }
+    execute(code_.step);
+    for (const Channel& channel : channels(Role::store)) {
+      if (!channel.is_direct()) write(channel, time);
+    }
+    for (const auto [present, next] : code_.carries) std::swap(registers_[present], registers_[next]);
+  }
+
+  void run_forward() {
+    const std::int64_t lead = std::min<std::int64_t>(pass_.steps, 2);
+    for (std::int64_t time = 0; time < pass_.steps; ++time) {
+      if (time > 0 && time % checkpoint_interval == 0) {
+        for (const Channel& channel : channels(Role::checkpoint))
+          write(channel, time / checkpoint_interval - 1);
+      }
+      const bool wraps = time + lead >= pass_.steps;
+      prefetch(time + lead - (wraps ? pass_.steps : 0), wraps ? 1 : 0);
+      step(time);
+    }
+  }
+
+  /// Points the registers that have a history at what they held `age` steps after the checkpoint.
+  void recall(int age) {
+    for (const auto [present, next] : code_.replayed) {
+      registers_[present] = scratch_.home(present, age);
+      registers_[next] = scratch_.home(present, age + 1);
+    }
+    for (const Channel& channel : channels(Role::stream)) {
+      if (has_history(channel.id)) registers_[channel.id] = scratch_.home(channel.id, age);
+    }
+  }
+
+  void run_backward(std::int64_t chunk) {
+    const std::int64_t start = chunk * checkpoint_interval;
+    const int length = static_cast<int>(std::min<std::int64_t>(checkpoint_interval, pass_.steps - start));
+    recall(0);
+    if (chunk == 0) {
+      execute(code_.restart);
+    } else {
+      for (const Channel& channel : channels(Role::restore)) load(channel, chunk - 1, registers_[channel.id]);
+    }
+    for (int age = 0; age < length; ++age) {
+      recall(age);
+      for (const Channel& channel : channels(Role::stream)) {
+        if (has_history(channel.id)) load(channel, start + age, registers_[channel.id]);
+      }
+      if (age + 1 < length) execute(code_.replay);
+    }
+    const std::int64_t coming =
+        (chunk > 0 ? chunk - 1 : (pass_.steps - 1) / checkpoint_interval) * checkpoint_interval;
+    for (int age = length; age-- > 0;) {
+      prefetch(coming + age, chunk > 0 ? 0 : 1);
+      recall(age);
+      step(start + age);
+    }
+  }
+
+  const Bytecode& code_;
+  const Pass& pass_;
+  const Routines& simd_;
+  Scratch scratch_;
+  bool backward_;
+  std::vector<std::byte*> registers_;
+  std::array<std::vector<Channel>, static_cast<int>(Role::last) + 1> channels_;
+  std::vector<std::pair<Id, std::byte*>> folds_;
+  int blocks_ = 0;
+};
+
+}  // namespace
+
+void run_on_cpu(const Program& program, const Pass& pass) {
+  const Bytecode& code = program.bytecode;
+  const std::int64_t elements = pass.elements();
+  const std::int64_t block_items = block_bytes / item_size(pass.compute_type());
+  const std::int64_t element_work =
+      std::max<std::int64_t>(pass.steps, 1) * (std::ssize(code.step) + std::ssize(code.ports));
+  const std::int64_t task_elements = ceil_div(task_work, element_work);
+  const int threads = static_cast<int>(
+      std::min<std::int64_t>(get_num_threads(), ceil_div(elements, std::max(task_elements, block_items))));
+
+  const int fitting =
+      static_cast<int>(cpu::cache_sizes().level1 * 3 / 4 / block_bytes) / std::max(code.tiles, 1);
+  const int tile_blocks = static_cast<int>(std::min<std::int64_t>(
+      getenv("KT") ? atoi(getenv("KT")) : std::clamp(fitting, min_tile_blocks, max_tile_blocks),
+      ceil_div(elements, block_items * threads)));
+  const std::int64_t tile = tile_blocks * block_items;
+  // Few long tasks: threads then take their page faults on different pages.
+  const std::int64_t task =
+      round_up(std::max(task_elements, ceil_div(elements, std::int64_t{threads} * 4)), tile);
+
+  const std::size_t bytes = scratch_bytes(code, tile_blocks);
+  const cpu::Buffer scratch = cpu::allocate(bytes * threads);
+  cpu::parallel_tasks(ceil_div(elements, task), threads, [&](std::int64_t index, int thread) {
+    Machine machine(program, pass, {code, scratch.get() + thread * bytes, tile_blocks});
+    const std::int64_t end = std::min(elements, (index + 1) * task);
+    for (std::int64_t begin = index * task; begin < end; begin += tile) {
+      machine.run_tile(begin, static_cast<int>(std::min(tile, end - begin)));
+    }
+  });
+}
+
+void sum_on_cpu(const SumStage& stage, bool in_double, const std::byte* source, std::byte* target) {
+  const Routines& simd = active_routines(in_double);
+  cpu::parallel_for(stage.groups * stage.width, 4096, [&](std::int64_t begin, std::int64_t end) {
+    simd.sum(stage, source, target, begin, end);
+  });
+}
+
+template <class T>
+void apply_in_place(const Bytecode& code, T* values, std::int64_t count, const T* const* tensors,
+                    const double* scalars) {
+  constexpr std::int64_t block_items = block_bytes / sizeof(T);
+  constexpr int tile_blocks = min_tile_blocks;
+  const Routines& simd = active_routines(sizeof(T) == 8);
+
+  // Only an epilogue of hundreds of operations outgrows the stack.
+  alignas(cache_line) std::array<std::byte, 32 << 10> stack;  // NOLINT(*-member-init)
+  const std::size_t tile_bytes = scratch_bytes(code, tile_blocks);
+  const std::size_t bytes = tile_bytes + code.registers.size() * sizeof(std::byte*);
+  const cpu::Buffer heap = bytes > stack.size() ? cpu::allocate(bytes) : nullptr;
+  const Scratch scratch{code, heap ? heap.get() : stack.data(), tile_blocks};
+  auto** registers = reinterpret_cast<std::byte**>(scratch.memory + tile_bytes);
+
+  scratch.prepare(registers, simd);
+  for (const auto [role, id] : code.ports) {
+    if (role != Role::scalar) continue;
+    if (id != no_node) simd.fill_block(registers[id], *scalars);
+    ++scalars;
+  }
+  if (!code.once.empty()) simd.execute(code.once, registers, 1);
+
+  const Id result = code.ports.back().node;
+  for (Run run{0, 0}; (run.offset += run.count) < count;) {
+    const std::int64_t left = count - run.offset;
+    const bool direct = left >= block_items;
+    run.count = direct ? std::min(left / block_items, std::int64_t{tile_blocks}) * block_items : left;
+    const Footprint footprint{dtype_of<T>(), 1, {&run, 1}};
+    int tensor = -1;
+    for (const auto [role, id] : code.ports) {
+      if (role != Role::stream) continue;
+      T* source = tensor < 0 ? values : const_cast<T*>(tensors[tensor]);
+      ++tensor;
+      if (id == no_node) continue;
+      registers[id] = direct ? reinterpret_cast<std::byte*>(source + run.offset) : scratch.home(id);
+      if (!direct) simd.load(registers[id], reinterpret_cast<std::byte*>(source), footprint);
+    }
+    registers[result] = direct ? reinterpret_cast<std::byte*>(values + run.offset) : scratch.home(result);
+    simd.execute(code.step, registers, static_cast<int>(ceil_div(run.count, block_items)));
+    if (!direct) simd.store(registers[result], reinterpret_cast<std::byte*>(values), footprint);
+  }
+}
+
+template void apply_in_place(const Bytecode&, float*, std::int64_t, const float* const*, const double*);
+template void apply_in_place(const Bytecode&, double*, std::int64_t, const double* const*, const double*);
+
+}  // namespace tolva::detail::kernel

@@ -1,0 +1,225 @@
+#include "kernel/cpu/routines.hpp"
+
+#include <algorithm>
+
+#include "cpu/simd.hpp"
+#include "kernel/cpu/math.hpp"
+
+namespace tolva::detail::kernel {
+namespace {
+
+using cpu::lanes;
+using cpu::Vec;
+
+constexpr int block_vectors = block_bytes / cpu::vector_bytes;
+
+struct Operands {
+  std::byte* out;
+  std::array<const std::byte*, 3> in;
+  unsigned uniform;
+  int blocks;
+};
+
+/// `unroll` is for operations so cheap that the loop round them would show.
+template <class T, int unroll, class Function>
+TOLVA_INLINE void map(const Operands& operands, Function function) {
+  auto* out = reinterpret_cast<T*>(operands.out);
+  std::array<const T*, 3> in{};
+  std::array<int, 3> advance{};
+  for (int index = 0; index < 3; ++index) {
+    in[index] = reinterpret_cast<const T*>(operands.in[index]);
+    advance[index] = (operands.uniform >> index & 1U) != 0 ? 0 : unroll * lanes<T>;
+  }
+  for (int left = operands.blocks * (block_vectors / unroll); left > 0; --left) {
+    Vec<T> results[unroll];
+#pragma GCC unroll 4
+    for (int vector = 0; vector < unroll; ++vector) {
+      const int at = vector * lanes<T>;
+      results[vector] = function(cpu::load(in[0] + at), cpu::load(in[1] + at), cpu::load(in[2] + at));
+    }
+#pragma GCC unroll 4
+    for (int vector = 0; vector < unroll; ++vector) cpu::store(out + vector * lanes<T>, results[vector]);
+    out += unroll * lanes<T>;
+    for (int index = 0; index < 3; ++index) in[index] += advance[index];
+  }
+}
+
+#define TOLVA_OPERATION(name, unroll, expression)                             \
+  case Op::name:                                                              \
+    return map<T, unroll>(operands,                                           \
+                          [](V a, [[maybe_unused]] V b, [[maybe_unused]] V c) \
+                              __attribute__((always_inline)) -> V { return expression; })
+
+template <class T>
+[[gnu::noinline]] void call_function(Op op, const Operands& operands) {
+  using V = Vec<T>;
+  using Math = cpu::Math<T>;
+  switch (op) {
+    TOLVA_OPERATION(floor, 1, Math::floor(a));
+    TOLVA_OPERATION(ceil, 1, -Math::floor(-a));
+    TOLVA_OPERATION(round, 1, Math::round(a));
+    TOLVA_OPERATION(sqrt, 1, cpu::square_root(a));
+    TOLVA_OPERATION(rsqrt, 1, 1 / cpu::square_root(a));
+    TOLVA_OPERATION(exp, 2, Math::exp(a));
+    TOLVA_OPERATION(expm1, 1, Math::expm1(a));
+    TOLVA_OPERATION(log, 1, Math::log(a));
+    TOLVA_OPERATION(log1p, 1, Math::log1p(a));
+    TOLVA_OPERATION(sin, 1, Math::template sine<0>(a));
+    TOLVA_OPERATION(cos, 1, Math::template sine<1>(a));
+    TOLVA_OPERATION(atan, 1, Math::atan(a));
+    TOLVA_OPERATION(tanh, 1, Math::tanh(a));
+    TOLVA_OPERATION(erf, 2, Math::erf(a));
+    TOLVA_OPERATION(sigmoid, 2, Math::sigmoid(a));
+    TOLVA_OPERATION(pow, 1, Math::pow(a, b));
+    default:
+      return;
+  }
+}
+
+template <class T>
+TOLVA_INLINE void perform(Op op, const Operands& operands) {
+  using V = Vec<T>;
+  switch (op) {
+    TOLVA_OPERATION(copy, 4, a);
+    TOLVA_OPERATION(negate, 4, -a);
+    TOLVA_OPERATION(abs, 4, cpu::absolute(a));
+    TOLVA_OPERATION(add, 4, a + b);
+    TOLVA_OPERATION(subtract, 4, a - b);
+    TOLVA_OPERATION(multiply, 4, a * b);
+    TOLVA_OPERATION(divide, 4, a / b);
+    TOLVA_OPERATION(multiply_add, 4, cpu::multiply_add(a, b, c));
+    TOLVA_OPERATION(less, 4, a < b ? 1 : V{});
+    TOLVA_OPERATION(less_equal, 4, a <= b ? 1 : V{});
+    TOLVA_OPERATION(equal, 4, a == b ? 1 : V{});
+    TOLVA_OPERATION(not_equal, 4, a != b ? 1 : V{});
+    TOLVA_OPERATION(both, 4, ((a != 0) & (b != 0)) ? 1 : V{});
+    TOLVA_OPERATION(either, 4, ((a != 0) | (b != 0)) ? 1 : V{});
+    TOLVA_OPERATION(min, 4, a != a ? a : a < b ? a : b);
+    TOLVA_OPERATION(max, 4, a != a ? a : a > b ? a : b);
+    TOLVA_OPERATION(select, 4, a != 0 ? b : c);
+    default:
+      return call_function<T>(op, Operands(operands));
+  }
+}
+
+#undef TOLVA_OPERATION
+
+template <class T>
+void execute(std::span<const Instruction> instructions, std::byte* const* registers, int blocks) {
+  for (const auto& [op, uniform, out, in] : instructions) {
+    perform<T>(op, {registers[out], {registers[in[0]], registers[in[1]], registers[in[2]]}, uniform, blocks});
+  }
+}
+
+template <class T>
+void fill_block(std::byte* block, double value) {
+  for (int vector = 0; vector < block_vectors; ++vector) {
+    cpu::store(reinterpret_cast<T*>(block) + vector * lanes<T>, cpu::broadcast(static_cast<T>(value)));
+  }
+}
+
+template <class T, class Stored>
+constexpr bool converts_in_vectors =
+    std::is_same_v<T, Stored> || (std::is_same_v<T, float> && is_half_v<Stored>);
+
+template <class T>
+void fill_run(T* tile, T value, std::int64_t count) {
+  for (; count >= lanes<T>; count -= lanes<T>, tile += lanes<T>) cpu::store(tile, cpu::broadcast(value));
+  if (count > 0) cpu::store_first(tile, cpu::broadcast(value), static_cast<int>(count));
+}
+
+template <class To, class From>
+void convert_strided(To* target, std::int64_t target_stride, const From* source, std::int64_t source_stride,
+                     std::int64_t count) {
+  for (; count > 0; --count, target += target_stride, source += source_stride) *target = convert<To>(*source);
+}
+
+template <class To, class From>
+TOLVA_INLINE void convert_adjacent(To* target, const From* source, std::int64_t count) {
+  constexpr int width = sizeof(cpu::Loaded<From>) / sizeof(cpu::Lane<cpu::Loaded<From>>);
+  for (; count >= width; count -= width, target += width, source += width)
+    cpu::store(target, cpu::load(source));
+  const int rest = static_cast<int>(count);
+  if (rest > 0) cpu::store_first(target, cpu::load_first(source, rest), rest);
+}
+
+template <class T>
+void load(std::byte* memory, const std::byte* tensor, const Footprint& footprint) {
+  T* tile = reinterpret_cast<T*>(memory);
+  visit_dtype(footprint.dtype, [&]<class Stored>() {
+    if constexpr (!is_complex_v<Stored>) {
+      for (const auto [offset, count] : footprint.runs) {
+        const Stored* source = reinterpret_cast<const Stored*>(tensor) + offset;
+        if (footprint.stride == 0) {
+          fill_run(tile, convert<T>(*source), count);
+        } else if (footprint.stride != 1 || !converts_in_vectors<T, Stored>) {
+          convert_strided(tile, 1, source, footprint.stride, count);
+        } else if constexpr (converts_in_vectors<T, Stored>) {
+          convert_adjacent(tile, source, count);
+        }
+        tile += count;
+      }
+    }
+  });
+  constexpr std::int64_t block_items = block_bytes / sizeof(T);
+  fill_run(tile, T{0}, (reinterpret_cast<T*>(memory) - tile) & (block_items - 1));
+}
+
+template <class T>
+void store(const std::byte* memory, std::byte* tensor, const Footprint& footprint) {
+  const T* tile = reinterpret_cast<const T*>(memory);
+  visit_dtype(footprint.dtype, [&]<class Stored>() {
+    if constexpr (!std::is_integral_v<Stored>) {
+      for (const auto [offset, count] : footprint.runs) {
+        Stored* target = reinterpret_cast<Stored*>(tensor) + offset;
+        if (footprint.stride != 1 || !converts_in_vectors<T, Stored>) {
+          convert_strided(target, footprint.stride, tile, 1, count);
+        } else if constexpr (converts_in_vectors<T, Stored>) {
+          convert_adjacent(target, tile, count);
+        }
+        tile += count;
+      }
+    }
+  });
+}
+
+template <class T>
+void fold(const std::byte* memory, int count, int width, std::byte* sums) {
+  const T* tile = reinterpret_cast<const T*>(memory);
+  T* target = reinterpret_cast<T*>(sums);
+  for (int begin = 0; begin < count; begin += width) {
+    const int end = std::min(count, begin + width);
+    Vec<T> total{};
+    for (int at = begin; at < end; at += lanes<T>)
+      total += cpu::load_first(tile + at, std::min(lanes<T>, end - at));
+    *target++ = cpu::reduce_add(total);
+  }
+}
+
+template <class T>
+void sum(const SumStage& stage, const std::byte* source, std::byte* target, std::int64_t begin,
+         std::int64_t end) {
+  while (begin < end) {
+    const std::int64_t column = begin % stage.width;
+    const T* group = reinterpret_cast<const T*>(source) + begin / stage.width * stage.length;
+    const auto count = std::min<std::int64_t>({lanes<T>, stage.width - column, end - begin});
+    Vec<T> total{};
+    for (std::int64_t at = column; at < stage.length; at += stage.width) {
+      total += cpu::load_first(group + at, static_cast<int>(std::min(count, stage.length - at)));
+    }
+    cpu::store_first(reinterpret_cast<T*>(target) + begin, total, static_cast<int>(count));
+    begin += count;
+  }
+}
+
+template <class T>
+constexpr Routines table = {sizeof(T), execute<T>, fill_block<T>, load<T>, store<T>, fold<T>, sum<T>};
+
+}  // namespace
+
+template <>
+const Routines& routines<cpu::compiled_isa>(bool in_double) {
+  return in_double ? table<double> : table<float>;
+}
+
+}  // namespace tolva::detail::kernel

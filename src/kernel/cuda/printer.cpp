@@ -1,0 +1,324 @@
+#include "kernel/cuda/printer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include "core/function_ref.hpp"
+#include "cuda/kernel.hpp"
+
+namespace tolva::detail::kernel {
+namespace {
+
+using std::to_string;
+
+/// Replaces each $0 to $9 in `pattern`.
+std::string fill(std::string_view pattern, std::initializer_list<std::string_view> parts) {
+  std::string text;
+  for (std::size_t at = 0; at < pattern.size(); ++at) {
+    if (pattern[at] == '$') {
+      text += parts.begin()[pattern[++at] - '0'];
+    } else {
+      text += pattern[at];
+    }
+  }
+  return text;
+}
+
+std::string_view flag(bool value) { return value ? "true" : "false"; }
+std::string variable(Id id) { return "v" + to_string(id); }
+
+std::string literal(double value) {
+  std::array<char, 32> digits{};
+  const std::string text(digits.data(),
+                         std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general).ptr);
+  // The compiler refuses a constant that overflows or underflows in float.
+  const bool fits = value == 0 || (std::abs(value) > 0x1p-149 && std::abs(value) < 0x1p127);
+  return fill(fits ? "Real($0$1)" : "convert<Real>($0$1)",
+              {text, text.find_first_of(".e") == std::string::npos ? ".0" : ""});
+}
+
+std::string_view pattern_of(Op op) {
+  // clang-format off
+  switch (op) {
+    case Op::negate: return "-$0";
+    case Op::add: return "$0 + $1";
+    case Op::subtract: return "$0 - $1";
+    case Op::multiply: return "$0 * $1";
+    case Op::divide: return "$0 / $1";
+    case Op::less: return "Real($0 < $1)";
+    case Op::less_equal: return "Real($0 <= $1)";
+    case Op::equal: return "Real($0 == $1)";
+    case Op::not_equal: return "Real($0 != $1)";
+    case Op::both: return "Real($0 != 0 && $1 != 0)";
+    case Op::either: return "Real($0 != 0 || $1 != 0)";
+    case Op::select: return "$0 != 0 ? $1 : $2";
+    default: return arity(op) == 1 ? "op::$3($0)" : arity(op) == 2 ? "op::$3($0, $1)" : "op::$3($0, $1, $2)";
+  }
+  // clang-format on
+}
+
+std::string expression(const Node& node, FunctionRef<std::string(Id)> value_of) {
+  std::array<std::string, 3> in;
+  for (int index = 0; index < arity(node.op); ++index) in[index] = value_of(node.in[index]);
+  return fill(pattern_of(node.op), {in[0], in[1], in[2], name(node.op)});
+}
+
+constexpr std::string_view kernel_pattern = R"(#include "kernel/cuda/loop.cuh"
+
+using namespace tolva::device;
+using namespace tolva::device::kernel;
+
+struct Shape {
+$0};
+
+struct Body {
+  using Real = Shape::Real;
+  using Values = Pack<Real, Shape::lanes>;
+  using At = const Position<Shape>&;
+  struct Row {
+$1  };
+  struct State {
+$2  };
+$3$4};
+
+TOLVA_KERNEL(tolva_loop, Arguments<Shape>, 256, 1) { Loop<Shape, Body>(params).run(); }
+)";
+
+class KernelPrinter {
+ public:
+  KernelPrinter(const Schedule& schedule, const Variant& variant)
+      : schedule_(schedule), loop_(schedule.loop), variant_(variant), values_(loop_.graph.size()) {
+    for (Id id = 0; id < loop_.graph.size(); ++id) {
+      const bool is_local = schedule.rates[id] == Rate::per_step && loop_.graph[id].op != Op::argument;
+      values_[id] = variable(id) + (is_local ? "" : "[i]");
+      if (loop_.graph.is_constant(id)) values_[id] = literal(loop_.graph[id].value);
+      if (has_fixed_divisor(id)) divisors_.insert(loop_.graph[id].in[1]);
+    }
+    for_ports(Role::stream,
+              [&](std::size_t, Id id) { values_[id] = fill("row.$0.get<Real>(i)", {variable(id)}); });
+    for (const Carry& state : loop_.replayed) values_[state.node] = "state." + values_[state.node];
+  }
+
+  std::string print() {
+    std::string row;
+    std::string state;
+    for_ports(Role::stream, [&](std::size_t port, Id id) {
+      row += fill("    Stored<$0, Shape::lanes> $1;\n", {type_of(port), variable(id)});
+    });
+    for (const Carry& carry : loop_.replayed) state += fill("    Values $0;\n", {variable(carry.node)});
+    const std::string functions =
+        start() + read() + (loop_.backward ? restore() + advance() : checkpoint()) + step() + finish();
+    return fill(kernel_pattern, {shape(), row, state, members(), functions});
+  }
+
+ private:
+  void for_ports(Role role, FunctionRef<void(std::size_t port, Id node)> visit) const {
+    for (std::size_t port = 0; port < loop_.ports.size(); ++port) {
+      if (loop_.ports[port].role == role && loop_.ports[port].node != no_node)
+        visit(port, loop_.ports[port].node);
+    }
+  }
+
+  bool has_fixed_divisor(Id id) const {
+    const Node& node = loop_.graph[id];
+    return node.op == Op::divide && schedule_.rates[id] == Rate::per_step &&
+           schedule_.rates[node.in[1]] != Rate::per_step;
+  }
+
+  std::string_view type_of(std::size_t port) const {
+    return cuda::device_type_name(variant_.tensors[port].dtype);
+  }
+
+  std::string access(std::string_view verb, std::size_t port, std::string_view further) const {
+    constexpr std::array<std::string_view, 3> names = {"packed", "repeated", "strided"};
+    const Variant::Tensor& tensor = variant_.tensors[port];
+    return fill("at.$0<$1, Access::$2>($3, $4, $5)",
+                {verb, type_of(port), names[static_cast<int>(tensor.access)], to_string(port),
+                 to_string(tensor.layout), further});
+  }
+
+  std::string compute(Id id) const {
+    const Node& node = loop_.graph[id];
+    if (has_fixed_divisor(id)) return fill("d$0[i].divide($1)", {to_string(node.in[1]), values_[node.in[0]]});
+    return expression(node, [&](Id operand) { return values_[operand]; });
+  }
+
+  static std::string assign(std::string_view target, std::string_view value) {
+    return fill("      $0 = $1;\n", {target, value});
+  }
+
+  std::string locals(const std::vector<Id>& operations) const {
+    std::string text;
+    for (const Id id : operations) text += assign("const Real " + variable(id), compute(id));
+    return text;
+  }
+
+  static std::string each_lane(const std::string& body) {
+    return body.empty() ? ""
+                        : "#pragma unroll\n    for (int i = 0; i < Shape::lanes; ++i) {\n" + body + "    }\n";
+  }
+
+  static std::string function(std::string_view head, const std::string& body) {
+    return fill("\n  TOLVA_DEVICE $0 {\n$1  }\n", {head, body});
+  }
+
+  std::string shape() const {
+    const Variant& v = variant_;
+    return fill(
+               "  using Real = $0;\n  static constexpr int rank = $1, layouts = $2, ports = $3, lanes = $4;\n"
+               "  static constexpr int chunk = $5, chunks_ahead = $6, checkpoint_interval = $7;\n",
+               {v.in_double ? "double" : "float", to_string(v.rank), to_string(v.layouts.size()),
+                to_string(v.tensors.size()), to_string(v.lanes), to_string(v.chunk),
+                to_string(v.chunks_ahead), to_string(checkpoint_interval)}) +
+           fill(
+               "  static constexpr bool backward = $0, unrolled = $1, whole_chunks = $2, ragged = $3, huge = "
+               "$4;\n",
+               {flag(loop_.backward), flag(v.unrolled), flag(v.whole_chunks), flag(v.ragged), flag(v.huge)});
+  }
+
+  std::string members() const {
+    std::string text;
+    for (Id id = 0; id < loop_.graph.size(); ++id) {
+      if (values_[id] == variable(id) + "[i]") text += fill("  Values $0;\n", {variable(id)});
+    }
+    for (const Id id : divisors_) text += fill("  op::Divisor<Real> d$0[Shape::lanes];\n", {to_string(id)});
+    return text;
+  }
+
+  std::string start() const {
+    std::string loads;
+    std::string body;
+    for_ports(Role::scalar, [&](std::size_t port, Id id) {
+      body += assign(values_[id], fill("at.scalar($0)", {to_string(port)}));
+    });
+    for_ports(Role::fixed, [&](std::size_t port, Id id) {
+      loads += fill("    const auto in$0 = $1;\n", {to_string(port), access("load", port, "0")});
+      body += assign(values_[id], fill("in$0.get<Real>(i)", {to_string(port)}));
+    });
+    for (const Id id : schedule_.setup) {
+      if (!loop_.graph.is_constant(id)) body += assign(values_[id], compute(id));
+    }
+    for (const Id id : divisors_) body += fill("      d$0[i].set($1);\n", {to_string(id), values_[id]});
+    for (const Carry& carry : loop_.carries) body += assign(values_[carry.node], values_[carry.initial]);
+    return function("void start(At at)", loads + each_lane(body));
+  }
+
+  std::string read() const {
+    std::string body = "    Row row;\n";
+    for_ports(Role::stream, [&](std::size_t port, Id id) {
+      body += fill("    row.$0 = $1;\n", {variable(id), access("load", port, "time")});
+    });
+    return function("Row read(At at, int64 time) const", body + "    return row;\n");
+  }
+
+  std::string checkpoint() const {
+    std::string body;
+    for_ports(Role::checkpoint, [&](std::size_t port, Id id) {
+      body += fill("    $0;\n", {access("store", port, "index, " + variable(id))});
+    });
+    return function("void checkpoint(At at, int64 index) const", body);
+  }
+
+  std::string restore() const {
+    std::string initial;
+    std::string loads;
+    for (const Carry& state : loop_.replayed) initial += assign(values_[state.node], values_[state.initial]);
+    for_ports(Role::restore, [&](std::size_t port, Id id) {
+      loads +=
+          fill("    if (index >= 0) state.$0 = $1.items;\n", {variable(id), access("load", port, "index")});
+    });
+    return function("State restore(At at, int64 index) const",
+                    "    State state;\n" + each_lane(initial) + loads + "    return state;\n");
+  }
+
+  std::string advance() const {
+    std::string body = locals(schedule_.replay);
+    for (const Carry& state : loop_.replayed)
+      body += assign(fill("next.$0[i]", {variable(state.node)}), values_[state.next]);
+    return function("State advance(const Row& row, const State& state) const",
+                    "    State next;\n" + each_lane(body) + "    return next;\n");
+  }
+
+  std::string step() const {
+    std::string results;
+    std::string body = locals(schedule_.step);
+    std::string stores;
+    for_ports(Role::store, [&](std::size_t port, Id id) {
+      const std::string out = "out" + to_string(port);
+      results += fill("    Values $0;\n", {out});
+      body += assign(out + "[i]", values_[id]);
+      stores += fill("    $0;\n", {access("store", port, "time, " + out)});
+    });
+    for (const Carry& carry : loop_.carries)
+      body += assign("const Real next" + to_string(carry.node), values_[carry.next]);
+    for (const Carry& carry : loop_.carries)
+      body += assign(values_[carry.node], "next" + to_string(carry.node));
+    return function("void step(At at, int64 time, const Row& row, const State& state)",
+                    results + each_lane(body) + stores);
+  }
+
+  std::string finish() const {
+    std::string body;
+    for_ports(Role::last, [&](std::size_t port, Id id) {
+      body += variant_.tensors[port].access == Access::folded
+                  ? fill("    at.fold($0, $1);\n", {to_string(port), variable(id)})
+                  : fill("    if (at.is_active()) $0;\n", {access("store", port, "0, " + variable(id))});
+    });
+    return function("void finish(At at) const", body);
+  }
+
+  const Schedule& schedule_;
+  const Loop& loop_;
+  const Variant& variant_;
+  std::vector<std::string> values_;  ///< How lane i of each node is written.
+  std::set<Id> divisors_;
+};
+
+constexpr std::string_view epilogue_pattern = R"(#include "kernel/cuda/math.cuh"
+
+struct Epilogue {
+  static constexpr int tensor_count = $0, scalar_count = $1;
+
+  template <class Real>
+  static TOLVA_DEVICE Real apply(Real x, const Real* tensors, const Real* scalars) {
+    using namespace tolva::device;
+$2    return $3;
+  }
+};
+)";
+
+}  // namespace
+
+std::string print_kernel(const Schedule& schedule, const Variant& variant) {
+  return KernelPrinter(schedule, variant).print();
+}
+
+std::string print_epilogue(const Schedule& schedule) {
+  const Loop& loop = schedule.loop;
+  std::vector<std::string> values(loop.graph.size());
+  int tensors = -1;
+  int scalars = 0;
+  for (const auto [role, id] : loop.ports) {
+    if (role == Role::store) continue;
+    const int index = role == Role::scalar ? scalars++ : tensors++;
+    if (id != no_node)
+      values[id] =
+          index < 0 ? "x" : fill(role == Role::scalar ? "scalars[$0]" : "tensors[$0]", {to_string(index)});
+  }
+  std::string body;
+  for (Id id = 0; id < loop.graph.size(); ++id) {
+    const Node& node = loop.graph[id];
+    if (node.op == Op::constant) values[id] = literal(node.value);
+    if (arity(node.op) == 0) continue;
+    values[id] = variable(id);
+    body += fill("    const Real $0 = $1;\n",
+                 {values[id], expression(node, [&](Id operand) { return values[operand]; })});
+  }
+  return fill(epilogue_pattern,
+              {to_string(tensors), to_string(scalars), body, values[loop.ports.back().node]});
+}
+
+}  // namespace tolva::detail::kernel

@@ -1,0 +1,153 @@
+#include "kernel/cuda/variant.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/layout.hpp"
+
+namespace tolva::detail::kernel {
+namespace {
+
+constexpr int widest_access = 16;
+constexpr int max_lanes = 8;
+/// The bytes of registers that a thread may fill with what it holds across steps.
+constexpr int held_bytes_budget = 512;
+/// The instructions of unrolled code, which bounds the time that NVRTC takes.
+constexpr int code_budget = 3000;
+/// Below so many threads for each multiprocessor, latency and not bandwidth sets the pace.
+constexpr int busy_threads = 512;
+
+static_assert(max_lanes <= min_fold && max_fold <= 32, "a fold is the lanes of some threads of one warp");
+
+int tune(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
+
+int instructions(const Graph& graph, const std::vector<Id>& operations) {
+  int total = 0;
+  for (const Id id : operations) {
+    const Op op = graph[id].op;
+    total += op == Op::pow || op == Op::sin || op == Op::cos ? 60
+             : op >= Op::sqrt && op <= Op::sigmoid           ? 12
+                                                             : 1;
+  }
+  return total;
+}
+
+/// What one element takes.
+struct Needs {
+  int narrowest = widest_access;  ///< The least item size of a tensor that moves at each step.
+  int loaded_bytes = 0;           ///< At each step.
+  int replayed_bytes = 0;         ///< At each step.
+  int lasting_bytes = 0;
+  int instructions = 0;  ///< At each step.
+};
+
+Needs count_needs(const Schedule& schedule, const Pass& pass) {
+  const Loop& loop = schedule.loop;
+  const int real = item_size(pass.compute_type());
+  Needs needs{
+      .replayed_bytes = real * static_cast<int>(loop.replayed.size()),
+      .lasting_bytes = real * static_cast<int>(loop.carries.size() + loop.replayed.size()),
+      .instructions = instructions(loop.graph, schedule.step) + instructions(loop.graph, schedule.replay)};
+  for (std::size_t index = 0; index < loop.ports.size(); ++index) {
+    const auto [role, node] = loop.ports[index];
+    if (node == no_node) continue;
+    if (role == Role::fixed) needs.lasting_bytes += real;
+    if (!is_per_step(role)) continue;
+    const int size = item_size(pass.operands[index].dtype);
+    needs.narrowest = std::min(needs.narrowest, size);
+    needs.instructions += 2;
+    if (role == Role::stream) needs.loaded_bytes += size;
+  }
+  return needs;
+}
+
+Access access_of(const Operand& operand, int lanes) {
+  if (operand.folded) return Access::folded;
+  if (lanes == 1) return Access::packed;
+  const std::int64_t inner = operand.strides.back();
+  if (inner != 1) return inner == 0 ? Access::repeated : Access::strided;
+  const int size = item_size(operand.dtype);
+  const int needed = std::min(widest_access, lanes * size);
+  const auto keeps_alignment = [&](std::int64_t stride) { return stride * size % needed == 0; };
+  const bool aligned = alignment_of(operand.data) >= needed && keeps_alignment(operand.time_stride) &&
+                       std::all_of(operand.strides.begin(), operand.strides.end() - 1, keeps_alignment);
+  return aligned ? Access::packed : Access::strided;
+}
+
+bool moves_in_packs(const Loop& loop, const Pass& pass, int lanes) {
+  for (std::size_t index = 0; index < loop.ports.size(); ++index) {
+    if (is_per_step(loop.ports[index].role) && access_of(pass.operands[index], lanes) == Access::strided)
+      return false;
+  }
+  return true;
+}
+
+int choose_lanes(const Loop& loop, const Pass& pass, const Needs& needs, int chunk, std::int64_t full_grid) {
+  const int held = chunk * (needs.loaded_bytes + needs.replayed_bytes) + needs.lasting_bytes;
+  int lanes = std::min(max_lanes, widest_access / needs.narrowest);
+  while (lanes > 1 && (lanes * held > held_bytes_budget || lanes * chunk * needs.instructions > code_budget ||
+                       pass.elements() < full_grid * (chunk > 1 ? lanes : 1))) {
+    lanes /= 2;
+  }
+  lanes = tune(loop.backward ? "KLB" : "KLF", lanes);
+  // A single step has only its lanes to keep loads in flight, so it keeps them even if they move one by one.
+  const std::int64_t inner = pass.extents.back();
+  if (chunk == 1 && inner >= 64) return moves_in_packs(loop, pass, lanes) ? lanes : std::min(lanes, 4);
+  while (lanes > 1 && (inner % lanes != 0 || !moves_in_packs(loop, pass, lanes))) lanes /= 2;
+  return lanes;
+}
+
+void describe_tensors(const Loop& loop, const Pass& pass, Variant& variant) {
+  for (std::size_t index = 0; index < loop.ports.size(); ++index) {
+    const Operand& operand = pass.operands[index];
+    Variant::Tensor& tensor = variant.tensors.emplace_back();
+    if (loop.ports[index].role == Role::scalar || loop.ports[index].node == no_node) continue;
+    const auto same = std::ranges::find_if(variant.layouts, [&](int port) {
+      return pass.operands[port].time_stride == operand.time_stride &&
+             pass.operands[port].strides == operand.strides;
+    });
+    tensor = {operand.dtype, access_of(operand, variant.lanes),
+              static_cast<int>(same - variant.layouts.begin())};
+    if (same == variant.layouts.end()) variant.layouts.push_back(static_cast<int>(index));
+  }
+}
+
+}  // namespace
+
+void Variant::add_to(CacheKey& key) const {
+  key.add(in_double, rank, lanes, chunk, chunks_ahead, unrolled, whole_chunks, ragged, huge);
+  for (const Tensor& tensor : tensors) key.add(tensor.dtype, tensor.access, tensor.layout);
+}
+
+Variant choose_variant(const Schedule& schedule, const Pass& pass, const cuda::DeviceInfo& device) {
+  const Loop& loop = schedule.loop;
+  const Needs needs = count_needs(schedule, pass);
+  const std::int64_t full_grid = std::int64_t{device.multiprocessors} * busy_threads;
+  const bool is_small = pass.elements() < tune("KSMALL", full_grid);
+  Variant variant{.in_double = pass.in_double, .rank = static_cast<int>(pass.extents.size())};
+
+  const int step_bytes = std::max(needs.loaded_bytes + needs.replayed_bytes, 4);
+  variant.unrolled = checkpoint_interval * needs.instructions <= code_budget &&
+                     checkpoint_interval * step_bytes <= held_bytes_budget;
+  if (pass.steps > 1 && (variant.unrolled || loop.backward)) {
+    variant.chunk =
+        pass.steps <= checkpoint_interval / 2 && !is_small ? checkpoint_interval / 2 : checkpoint_interval;
+    if (!loop.backward) variant.chunk = std::min(variant.chunk, tune("KCF", 8));
+  }
+  variant.lanes = choose_lanes(loop, pass, needs, variant.chunk, full_grid);
+  if (is_small && variant.unrolled && pass.steps > checkpoint_interval) {
+    // Half types take a whole register each, and two sets of loads are held.
+    const int by_registers = held_bytes_budget / (checkpoint_interval * step_bytes);
+    const int by_code = code_budget / 2 / (checkpoint_interval * std::max(needs.instructions, 1));
+    variant.chunks_ahead = tune("KA", std::min({by_registers, by_code, 4}));
+  }
+  variant.whole_chunks =
+      (variant.chunk == 1 || (!is_small && tune("KW", 1))) && pass.steps % variant.chunk == 0;
+  variant.ragged = pass.extents.back() % variant.lanes != 0;
+  variant.huge =
+      pass.elements() / pass.extents.back() * ceil_div(pass.extents.back(), variant.lanes) > INT32_MAX;
+  describe_tensors(loop, pass, variant);
+  return variant;
+}
+
+}  // namespace tolva::detail::kernel

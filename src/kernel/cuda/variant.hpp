@@ -1,0 +1,42 @@
+// How a pass is laid over a GPU's threads.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/cache.hpp"
+#include "cuda/device.hpp"
+#include "kernel/pass.hpp"
+
+namespace tolva::detail::kernel {
+
+/// How the adjacent elements of one thread lie in a tensor. cuda/position.cuh has the same names.
+enum class Access : std::uint8_t { packed, repeated, strided, folded };
+
+/// Everything that generated code depends on beside the loop. It holds no extent, stride or scalar value.
+struct Variant {
+  struct Tensor {
+    DType dtype = DType::float32;
+    Access access = Access::packed;
+    int layout = 0;  ///< Tensors with equal strides share their index arithmetic.
+  };
+
+  bool in_double = false;
+  int rank = 1;
+  int lanes = 1;  ///< The elements of one thread.
+  int chunk = 1;  ///< The steps whose loads are issued together.
+  /// With too few elements to hide the latency of memory, so many chunks are loaded while as many others run.
+  int chunks_ahead = 0;
+  bool unrolled = true;
+  bool whole_chunks = false;    ///< The steps are a multiple of `chunk`.
+  bool ragged = false;          ///< The innermost extent is no multiple of `lanes`.
+  bool huge = false;            ///< Threads are too many for 31 bits.
+  std::vector<Tensor> tensors;  ///< One for each port.
+  std::vector<int> layouts;     ///< For each layout, a port that has it.
+
+  void add_to(CacheKey& key) const;
+};
+
+Variant choose_variant(const Schedule& schedule, const Pass& pass, const cuda::DeviceInfo& device);
+
+}  // namespace tolva::detail::kernel

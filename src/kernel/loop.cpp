@@ -1,0 +1,110 @@
+#include "kernel/loop.hpp"
+
+#include <algorithm>
+
+namespace tolva::detail::kernel {
+namespace {
+
+/// Which nodes the results depend on, through earlier steps too.
+std::vector<bool> find_needed(const Loop& loop) {
+  std::vector<Id> pending;
+  for (const Port& port : loop.ports) {
+    if (is_written(port.role)) pending.push_back(port.node);
+  }
+  std::vector<const Carry*> carry_of(loop.graph.size());
+  for (const Carry& carry : loop.carries) carry_of[carry.node] = &carry;
+  for (const Carry& carry : loop.replayed) carry_of[carry.node] = &carry;
+  std::vector<bool> needed(loop.graph.size());
+  while (!pending.empty()) {
+    const Id id = pending.back();
+    pending.pop_back();
+    if (needed[id]) continue;
+    needed[id] = true;
+    const Node& node = loop.graph[id];
+    const auto operands = node.op == Op::surrogate ? node.operands().first(1) : node.operands();
+    for (const Id operand : operands) pending.push_back(operand);
+    if (carry_of[id] == nullptr) continue;
+    pending.push_back(carry_of[id]->initial);
+    pending.push_back(carry_of[id]->next);
+  }
+  return needed;
+}
+
+Id lower_node(Graph& graph, const Node& node, const std::vector<Id>& lowered) {
+  if (node.op == Op::argument) return graph.argument();
+  if (node.op == Op::constant) return graph.constant(node.value);
+  std::array<Id, 3> in = node.in;
+  for (int index = 0; index < arity(node.op); ++index) in[index] = lowered[in[index]];
+  if (node.op == Op::surrogate || node.op == Op::detach) return in[0];
+  if (node.op == Op::clamp) return graph.make(Op::min, graph.make(Op::max, in[0], in[1]), in[2]);
+  return graph.make(node.op, in[0], in[1], in[2]);
+}
+
+Loop lower(const Loop& source) {
+  Loop loop{.backward = source.backward};
+  const std::vector<bool> needed = find_needed(source);
+  std::vector<Id> lowered(source.graph.size(), no_node);
+  for (Id id = 0; id < source.graph.size(); ++id) {
+    if (needed[id]) lowered[id] = lower_node(loop.graph, source.graph[id], lowered);
+  }
+  for (const Port& port : source.ports) {
+    loop.ports.push_back({port.role, port.node == no_node ? no_node : lowered[port.node]});
+  }
+  for (const auto list : {&Loop::carries, &Loop::replayed}) {
+    for (const Carry& carry : source.*list) {
+      if (needed[carry.node])
+        (loop.*list).push_back({lowered[carry.node], lowered[carry.initial], lowered[carry.next]});
+    }
+  }
+  return loop;
+}
+
+std::vector<Rate> find_rates(const Loop& loop) {
+  std::vector<Rate> rates(loop.graph.size(), Rate::uniform);
+  for (Id id = 0; id < loop.graph.size(); ++id) {
+    if (loop.graph[id].op == Op::argument) rates[id] = Rate::per_step;
+  }
+  for (const Port& port : loop.ports) {
+    if (port.node == no_node || port.role > Role::fixed) continue;
+    rates[port.node] = port.role == Role::scalar ? Rate::uniform : Rate::per_element;
+  }
+  for (Id id = 0; id < loop.graph.size(); ++id) {
+    for (const Id operand : loop.graph[id].operands()) rates[id] = std::max(rates[id], rates[operand]);
+  }
+  return rates;
+}
+
+/// The operations of one step that `results` need.
+std::vector<Id> operations_for(const Graph& graph, const std::vector<Rate>& rates,
+                               const std::vector<Id>& results) {
+  std::vector<bool> needed(graph.size());
+  for (const Id result : results) needed[result] = true;
+  std::vector<Id> operations;
+  for (Id id = graph.size(); id-- > 0;) {
+    if (!needed[id] || rates[id] != Rate::per_step || graph[id].op == Op::argument) continue;
+    operations.push_back(id);
+    for (const Id operand : graph[id].operands()) needed[operand] = true;
+  }
+  std::ranges::reverse(operations);
+  return operations;
+}
+
+}  // namespace
+
+// Stripping a surrogate can let further nodes fold, and a second pass drops what that leaves unused.
+Schedule::Schedule(const Loop& source) : loop(lower(lower(source))), rates(find_rates(loop)) {
+  for (Id id = 0; id < loop.graph.size(); ++id) {
+    if (rates[id] != Rate::per_step && loop.graph[id].op != Op::argument) setup.push_back(id);
+  }
+  std::vector<Id> results;
+  for (const Carry& carry : loop.replayed) results.push_back(carry.next);
+  replay = operations_for(loop.graph, rates, results);
+  results.clear();
+  for (const Carry& carry : loop.carries) results.push_back(carry.next);
+  for (const Port& port : loop.ports) {
+    if (port.role == Role::store) results.push_back(port.node);
+  }
+  step = operations_for(loop.graph, rates, results);
+}
+
+}  // namespace tolva::detail::kernel

@@ -1,0 +1,66 @@
+// What both back ends run: for each element, a loop over steps. An element-wise kernel is a loop of one step.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernel/graph.hpp"
+#include "tolva/kernel.hpp"
+
+namespace tolva::detail::kernel {
+
+inline constexpr int checkpoint_interval = Scan::checkpoint_interval;
+
+/// How an operand of the loop meets its node.
+enum class Role : std::uint8_t {
+  scalar,      ///< An argument passed by value.
+  fixed,       ///< An argument read once.
+  stream,      ///< An argument read at each step.
+  restore,     ///< A replayed state, read from its checkpoints.
+  store,       ///< Written at each step.
+  checkpoint,  ///< A carry, written between each two runs of checkpoint_interval steps.
+  last,        ///< A carry, written after the last step.
+};
+
+constexpr bool is_written(Role role) { return role >= Role::store; }
+constexpr bool is_per_step(Role role) { return role == Role::stream || role == Role::store; }
+constexpr bool has_time(Role role) { return role >= Role::stream && role <= Role::checkpoint; }
+
+struct Port {
+  Role role;
+  Id node;
+};
+
+/// An argument that starts as `initial`, which is the same at all steps, and becomes `next` after each step.
+struct Carry {
+  Id node;
+  Id initial;
+  Id next;
+};
+
+struct Loop {
+  Graph graph;
+  std::vector<Port> ports;
+  std::vector<Carry> carries;
+  /// A backward loop takes its steps from the last to the first. Each sees the value that `replayed` had in a
+  /// forward run, which is recomputed from the checkpoint before it.
+  bool backward = false;
+  std::vector<Carry> replayed;
+};
+
+/// How often a value changes.
+enum class Rate : std::uint8_t { uniform, per_element, per_step };
+
+/// A loop with only the nodes that its results need, sorted by when they are computed. Its graph has no
+/// surrogate, detach or clamp, and a port that is never read has no_node.
+struct Schedule {
+  explicit Schedule(const Loop& source);
+
+  Loop loop;
+  std::vector<Rate> rates;
+  std::vector<Id> setup;   ///< Constants and operations that are the same at all steps.
+  std::vector<Id> replay;  ///< Operations that advance the replayed states.
+  std::vector<Id> step;
+};
+
+}  // namespace tolva::detail::kernel

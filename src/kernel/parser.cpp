@@ -1,0 +1,339 @@
+#include "kernel/parser.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "core/message.hpp"
+#include "kernel/lexer.hpp"
+
+namespace tolva::detail::kernel {
+namespace {
+
+constexpr std::size_t max_names = 10000;
+
+/// Whether `word` is one of `words`, which has a space on both sides of each.
+bool is_among(std::string_view word, std::string_view words) {
+  return !word.empty() && words.find(" " + std::string(word) + " ") != std::string_view::npos;
+}
+
+bool is_type(std::string_view word) { return word == "float" || word == "double" || word == "auto"; }
+
+bool is_keyword(std::string_view word) {
+  return is_among(
+      word,
+      " auto bool break case char const continue default do double else enum extern float for goto if"
+      " inline int long register return short signed sizeof static struct switch typedef union"
+      " unsigned void volatile while ");
+}
+
+std::optional<Op> function_named(std::string_view word) {
+  constexpr std::string_view functions =
+      " abs min max clamp floor ceil round sqrt rsqrt exp expm1 log log1p pow sin cos atan tanh erf sigmoid"
+      " surrogate detach ";
+  if (!is_among(word, functions) && word.ends_with('f')) word.remove_suffix(1);
+  if (is_among(word, " fabs fmin fmax ")) word.remove_prefix(1);
+  if (!is_among(word, functions)) return std::nullopt;
+  int op = 0;
+  while (name(static_cast<Op>(op)) != word) ++op;
+  return static_cast<Op>(op);
+}
+
+struct Infix {
+  std::string_view text;
+  int precedence;
+  Op op;
+  bool swapped = false;
+};
+
+// clang-format off
+constexpr std::array<Infix, 12> infix_operators = {{
+    {"||", 1, Op::either}, {"&&", 2, Op::both}, {"==", 3, Op::equal}, {"!=", 3, Op::not_equal},
+    {"<", 4, Op::less}, {"<=", 4, Op::less_equal}, {">", 4, Op::less, true}, {">=", 4, Op::less_equal, true},
+    {"+", 5, Op::add}, {"-", 5, Op::subtract}, {"*", 6, Op::multiply}, {"/", 6, Op::divide}}};
+// clang-format on
+
+const Infix* find_infix(std::string_view text) {
+  const auto* found = std::ranges::find(infix_operators, text, &Infix::text);
+  return found == infix_operators.end() ? nullptr : found;
+}
+
+enum class Kind : std::uint8_t { input, param, state, output, constant, local };
+
+std::string_view describe(Kind kind) {
+  constexpr std::array<std::string_view, 6> words = {"an input",  "a param", "a state",
+                                                     "an output", "const",   "a variable"};
+  return words[static_cast<int>(kind)];
+}
+
+struct Variable {
+  std::string_view name;
+  Kind kind;
+  int hidden = -1;               ///< The outer variable of the same name.
+  std::string_view half_set_by;  ///< The last `if` that set it on one side only.
+};
+
+/// Reads and executes at once: each variable holds the node of its present value, and an `if` runs both sides
+/// and selects.
+class Parser {
+ public:
+  Parser(std::string_view operation, std::string_view source)
+      : operation_(operation), lexer_(operation, source) {}
+
+  Function parse(const ScanSignature& signature) {
+    for (const std::string& name : signature.inputs) declare_outer(name, Kind::input);
+    for (const std::string& name : signature.params) declare_outer(name, Kind::param);
+    for (const std::string& name : signature.state) declare_outer(name, Kind::state);
+    for (const std::string& name : signature.outputs) {
+      const bool is_state = visible_.contains(name) && variables_[visible_[name]].kind == Kind::state;
+      if (!is_state || std::ranges::count(signature.outputs, name) > 1) declare_outer(name, Kind::output);
+    }
+    while (lexer_.peek().kind != Token::Kind::end) statement();
+    for (const std::string& name : signature.outputs) function_.results.push_back(final_value(name));
+    for (const std::string& name : signature.state) function_.results.push_back(final_value(name));
+    return std::move(function_);
+  }
+
+ private:
+  Graph& graph() { return function_.graph; }
+
+  void declare_outer(std::string_view name, Kind kind) {
+    if (!is_identifier(name) || is_keyword(name)) {
+      fail<ValueError>(operation_, ": the name of ", describe(kind),
+                       " must be a C identifier and no keyword, but is ", quote(name));
+    }
+    if (visible_.contains(name)) fail<ValueError>(operation_, ": the name ", quote(name), " is listed twice");
+    declare(name, kind);
+    if (kind != Kind::output) function_.arguments.push_back(values_.back() = graph().argument());
+  }
+
+  void declare(std::string_view name, Kind kind) {
+    const auto outer = visible_.find(name);
+    variables_.push_back({name, kind, outer == visible_.end() ? -1 : outer->second});
+    values_.push_back(no_node);
+    visible_[name] = static_cast<int>(variables_.size()) - 1;
+  }
+
+  Id final_value(std::string_view name) {
+    const int index = visible_[name];
+    if (values_[index] != no_node) return values_[index];
+    const std::string_view branch = variables_[index].half_set_by;
+    if (branch.empty())
+      lexer_.refuse(lexer_.peek().text, concat("the output ", quote(name), " is never set"));
+    lexer_.refuse(branch, concat("the output ", quote(name), " is not set on every path through this 'if'"));
+  }
+
+  int find(std::string_view name) const {
+    const auto found = visible_.find(name);
+    if (found == visible_.end()) lexer_.refuse(name, concat("unknown name ", quote(name)));
+    return found->second;
+  }
+
+  Id read(std::string_view name) const {
+    const Id value = values_[find(name)];
+    if (value == no_node) lexer_.refuse(name, concat(quote(name), " is read before it is set on every path"));
+    return value;
+  }
+
+  std::string_view take_name(std::string_view what) {
+    const Token& token = lexer_.peek();
+    if (is_among(token.text, " for while do goto ")) {
+      lexer_.refuse(token.text, concat("the language has no loops, so no ", quote(token.text)));
+    }
+    if (token.kind != Token::Kind::name || is_keyword(token.text)) lexer_.expected(what);
+    return lexer_.take().text;
+  }
+
+  template <class Parse>
+  auto nested(Parse parse) {
+    if (++depth_ > max_nesting) {
+      lexer_.refuse(lexer_.peek().text, concat("nesting may be ", max_nesting, " deep but is deeper"));
+    }
+    const auto result = parse();
+    --depth_;
+    return result;
+  }
+
+  void statement() {
+    const std::string_view word = lexer_.peek().text;
+    if (word == "if") {
+      branch();
+    } else if (word == "{") {
+      scope();
+    } else if (word == "const" || is_type(word)) {
+      declaration();
+    } else if (!lexer_.accept(";")) {
+      assignment();
+    }
+  }
+
+  /// A block, or the single statement under an `if`.
+  void scope() {
+    const int outer_start = std::exchange(scope_start_, static_cast<int>(variables_.size()));
+    nested([&] {
+      if (!lexer_.accept("{")) {
+        statement();
+        return 0;
+      }
+      while (lexer_.peek().text != "}" && lexer_.peek().kind != Token::Kind::end) statement();
+      lexer_.expect("}");
+      return 0;
+    });
+    for (; std::ssize(variables_) > scope_start_; variables_.pop_back(), values_.pop_back()) {
+      const Variable& variable = variables_.back();
+      visible_[variable.name] = variable.hidden;
+      if (variable.hidden < 0) visible_.erase(variable.name);
+    }
+    scope_start_ = outer_start;
+  }
+
+  void branch() {
+    const std::string_view keyword = lexer_.take().text;
+    lexer_.expect("(");
+    const Id condition = expression();
+    lexer_.expect(")");
+    std::vector<Id> taken = values_;
+    scope();
+    std::swap(taken, values_);
+    if (lexer_.accept("else")) scope();
+    for (std::size_t index = 0; index < values_.size(); ++index) {
+      Id& value = values_[index];
+      if (value == taken[index]) continue;
+      if (value != no_node && taken[index] != no_node) {
+        value = graph().make(Op::select, condition, taken[index], value);
+      } else {
+        value = no_node;
+        variables_[index].half_set_by = keyword;
+      }
+    }
+  }
+
+  void declaration() {
+    const Kind kind = lexer_.accept("const") ? Kind::constant : Kind::local;
+    if (!is_type(lexer_.peek().text)) lexer_.expected("'float', 'double' or 'auto'");
+    lexer_.take();
+    do {
+      const std::string_view name = take_name("a name");
+      if (const auto old = visible_.find(name); old != visible_.end()) {
+        const Kind old_kind = variables_[old->second].kind;
+        if (old_kind <= Kind::output || old->second >= scope_start_) {
+          lexer_.refuse(name,
+                        concat(quote(name), " cannot be declared, since it is already ", describe(old_kind)));
+        }
+      }
+      declare(name, kind);
+      if (lexer_.accept("=")) values_.back() = expression();
+    } while (lexer_.accept(","));
+    lexer_.expect(";");
+  }
+
+  void assignment() {
+    const std::string_view name = take_name("a statement");
+    const int index = find(name);
+    const Kind kind = variables_[index].kind;
+    const std::string_view symbol = lexer_.peek().text;
+    if (!is_among(symbol, " = += -= *= /= ")) lexer_.expected("an assignment");
+    if (kind == Kind::input || kind == Kind::param || kind == Kind::constant) {
+      lexer_.refuse(name, concat(quote(name), " cannot be assigned to, since it is ", describe(kind)));
+    }
+    lexer_.take();
+    const Id value = expression();
+    values_[index] =
+        symbol == "=" ? value : graph().make(find_infix(symbol.substr(0, 1))->op, read(name), value);
+    lexer_.expect(";");
+  }
+
+  Id inner_expression() {
+    return nested([&] { return expression(); });
+  }
+
+  Id expression() {
+    const Id condition = binary(1);
+    if (!lexer_.accept("?")) return condition;
+    const Id taken = inner_expression();
+    lexer_.expect(":");
+    const Id otherwise = inner_expression();
+    return graph().make(Op::select, condition, taken, otherwise);
+  }
+
+  Id binary(int precedence) {
+    Id left = unary();
+    while (true) {
+      const Infix* infix = find_infix(lexer_.peek().text);
+      if (infix == nullptr || infix->precedence < precedence) return left;
+      lexer_.take();
+      const Id right = binary(infix->precedence + 1);
+      left = infix->swapped ? graph().make(infix->op, right, left) : graph().make(infix->op, left, right);
+    }
+  }
+
+  Id unary() {
+    const auto operand = [&] { return nested([&] { return unary(); }); };
+    if (lexer_.accept("+")) return operand();
+    if (lexer_.accept("-")) return graph().make(Op::negate, operand());
+    if (lexer_.accept("!")) return graph().is_false(operand());
+    if (lexer_.peek().kind == Token::Kind::number) return graph().constant(lexer_.take().value);
+    if (lexer_.accept("(")) {
+      const Id value = inner_expression();
+      lexer_.expect(")");
+      return value;
+    }
+    const std::string_view name = take_name("a value");
+    return lexer_.accept("(") ? call(name) : read(name);
+  }
+
+  Id call(std::string_view word) {
+    const std::optional<Op> op = function_named(word);
+    if (!op && word != "softplus" && word != "softplusf")
+      lexer_.refuse(word, "unknown function " + quote(word));
+    std::vector<Id> operands;
+    if (lexer_.peek().text != ")") {
+      do {
+        operands.push_back(inner_expression());
+      } while (lexer_.accept(","));
+    }
+    lexer_.expect(")");
+    const int count = op ? arity(*op) : 1;
+    if (std::ssize(operands) != count) {
+      lexer_.refuse(word, concat(quote(word), " takes ", count, count == 1 ? " argument" : " arguments",
+                                 " but is given ", operands.size()));
+    }
+    operands.resize(3, no_node);
+    return op ? graph().make(*op, operands[0], operands[1], operands[2]) : softplus(operands[0]);
+  }
+
+  /// Linear above 20, as in torch.
+  Id softplus(Id x) {
+    const Id curve = graph().make(Op::log1p, graph().make(Op::exp, x));
+    return graph().make(Op::select, graph().make(Op::less, graph().constant(20), x), x, curve);
+  }
+
+  std::string_view operation_;
+  Lexer lexer_;
+  Function function_;
+  std::vector<Variable> variables_;
+  std::vector<Id> values_;
+  std::map<std::string_view, int> visible_;
+  int scope_start_ = 0;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Function parse(std::string_view operation, std::string_view source, const ScanSignature& signature) {
+  if (source.size() > max_source_bytes) {
+    fail<ValueError>(operation, ": the source may have 64 KiB (", max_source_bytes, " bytes) but has ",
+                     source.size(), " bytes");
+  }
+  const std::size_t results = signature.state.size() + signature.outputs.size();
+  const std::size_t names = signature.inputs.size() + signature.params.size() + results;
+  if (names > max_names)
+    fail<ValueError>(operation, ": a kernel may have ", max_names, " operands but has ", names);
+  if (signature.inputs.empty()) fail<ValueError>(operation, ": a kernel needs an input but has none");
+  if (results == 0) fail<ValueError>(operation, ": a kernel needs an output but has none");
+  return Parser(operation, source).parse(signature);
+}
+
+}  // namespace tolva::detail::kernel

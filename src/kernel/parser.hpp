@@ -1,0 +1,14 @@
+// From source text to a graph. Names end here: nothing the user wrote reaches generated code.
+#pragma once
+
+#include <string_view>
+
+#include "kernel/graph.hpp"
+#include "tolva/kernel.hpp"
+
+namespace tolva::detail::kernel {
+
+/// The function from the inputs, params and states to the outputs and new states.
+Function parse(std::string_view operation, std::string_view source, const ScanSignature& signature);
+
+}  // namespace tolva::detail::kernel

@@ -1,0 +1,63 @@
+// One run of a loop over memory: the contract between planning and the two back ends.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/numeric.hpp"
+#include "kernel/cpu/bytecode.hpp"
+#include "kernel/loop.hpp"
+
+namespace tolva::detail::kernel {
+
+/// A number that this process has not seen yet, to stand for an object in cache keys.
+std::uint64_t next_serial();
+
+/// A loop made ready for both back ends. Immutable.
+struct Program {
+  explicit Program(const Loop& loop);
+
+  Schedule schedule;
+  Bytecode bytecode;
+  std::uint64_t serial;
+};
+
+/// What a port reads or writes. Strides count elements.
+struct Operand {
+  std::byte* data = nullptr;
+  DType dtype = DType::float32;
+  double scalar = 0;
+  std::int64_t time_stride = 0;
+  Dims strides;
+  /// For Role::last: it is a dense array that receives the sum of each Pass::fold adjacent elements.
+  bool folded = false;
+};
+
+inline constexpr int min_fold = 8;
+inline constexpr int max_fold = 32;
+
+/// No two elements of what is written coincide, and none is read by another element's loop.
+struct Pass {
+  std::int64_t steps = 1;
+  Dims extents;  ///< At least one, none of them 0, the innermost last.
+  std::vector<Operand> operands;
+  bool in_double = false;
+  /// A power of two from min_fold to max_fold. It divides the innermost extent, unless that is the only one.
+  int fold = max_fold;
+
+  DType compute_type() const { return in_double ? DType::float64 : DType::float32; }
+  std::int64_t elements() const;
+};
+
+/// target[g, j] = the sum of source[g, j + k * width] over all k that stay below `length`.
+struct SumStage {
+  std::int64_t groups;
+  std::int64_t length;
+  std::int64_t width;
+};
+
+/// Makes one mode of neighbours that are contiguous in every operand, and drops modes of extent 1.
+void merge_modes(Dims& extents, std::span<Operand> operands);
+
+}  // namespace tolva::detail::kernel
