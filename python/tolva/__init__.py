@@ -2,14 +2,19 @@
 
 from tolva._config import show_config
 from tolva._einsum import Plan, einsum, plan, tensordot, transpose
+from tolva._kernel import Elementwise, Scan, elementwise, scan
 from tolva._settings import __version__, get_num_threads, set_num_threads
 
 __all__ = [
+    "Elementwise",
     "Plan",
+    "Scan",
     "__version__",
     "einsum",
+    "elementwise",
     "get_num_threads",
     "plan",
+    "scan",
     "set_num_threads",
     "show_config",
     "tensordot",

@@ -16,12 +16,16 @@ std::string_view detail::kernel::epilogue_source(std::string_view name) {
   if (name == "relu") return "y = x <= 0 ? 0 : x;";
   if (name == "gelu") return "y = 0.5 * x * (1 + erf(x * 0.70710678118654752));";
   if (name == "silu") return "y = x * sigmoid(x);";
-  detail::fail<ValueError>("epilogue: the name must be 'relu', 'gelu' or 'silu' but is ", detail::kernel::quote(name));
+  detail::fail<ValueError>("epilogue: the name must be 'relu', 'gelu' or 'silu' but is ",
+                           detail::kernel::quote(name));
 }
 
 Epilogue Epilogue::named(std::string_view name) {
   static auto* const cache = new detail::BoundedCache<Elementwise>(3);
-  const auto define = [&] { return std::make_shared<const Elementwise>(Elementwise(detail::kernel::epilogue_source(name), {"x"}, {"y"})); };
+  const auto define = [&] {
+    return std::make_shared<const Elementwise>(
+        Elementwise(detail::kernel::epilogue_source(name), {"x"}, {"y"}));
+  };
   return cache->get(detail::CacheKey().add(name), define)->bind();
 }
 

@@ -10,7 +10,7 @@ from tolva._arrays import Call
 from tolva._kernel.elementwise import OPERATION, Job
 from tolva._kernel.operands import Argument
 from tolva.torch import _kernel
-from tolva.torch._operators import apply, operator
+from tolva.torch._operators import apply, nested_forward_mode, operator
 
 
 def _run(
@@ -47,11 +47,13 @@ class ElementwiseFunction(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[1:]
         job = ctx.job.backward(wanted, [gradient is not None for gradient in gradients])
-        return None, *_kernel.spread(_derivative(ctx, job, gradients), wanted)
+        return None, *_kernel.spread(_derivative(job, ctx.saved_tensors, ctx.numbers, gradients), wanted)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:
-        return _derivative(ctx, ctx.job.tangent([tangent is not None for tangent in tangents]), tangents)
+        job = ctx.job.tangent([tangent is not None for tangent in tangents])
+        with nested_forward_mode(ctx.saved_tensors) as saved:
+            return _derivative(job, saved, ctx.numbers, tangents)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], job: Job, *arguments: Argument) -> Any:
@@ -66,8 +68,10 @@ class ElementwiseFunction(torch.autograd.Function):
         return shaped, (0,) * len(shaped)
 
 
-def _derivative(ctx: Any, job: Job, seeds: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
-    arguments = _kernel.join(ctx.saved_tensors, ctx.numbers)
+def _derivative(
+    job: Job, saved: Sequence[Any], numbers: Sequence[float], seeds: Sequence[Tensor | None]
+) -> tuple[Tensor, ...]:
+    arguments = _kernel.join(saved, numbers)
     return apply(ElementwiseFunction, job, *arguments, *(seed for seed in seeds if seed is not None))
 
 

@@ -40,7 +40,8 @@ struct Arguments {
 /// Elements as they were loaded. Half types stay in pairs until they are used, which halves their registers.
 template <class T, int lanes, bool paired = is_half<T> && (lanes > 1)>
 struct Stored {
-  Pack<T, lanes> items;
+  using Item = T;
+  Pack<Item, lanes> items;
 
   template <class Real>
   TOLVA_DEVICE Real get(int lane) const {
@@ -58,11 +59,12 @@ struct Stored {
 
 template <class T, int lanes>
 struct Stored<T, lanes, true> {
-  Pack<uint32, lanes / 2> pairs;
+  using Item = uint32;
+  Pack<Item, lanes / 2> items;
 
   template <class Real>
   TOLVA_DEVICE Real get(int lane) const {
-    const uint32 pair = pairs[lane / 2];
+    const uint32 pair = items[lane / 2];
     if constexpr (is_same<T, Half>) return half_bits_to_float(uint16(lane % 2 == 0 ? pair : pair >> 16));
     return __uint_as_float(lane % 2 == 0 ? pair << 16 : pair & 0xffff0000U);
   }
@@ -73,9 +75,9 @@ struct Stored<T, lanes, true> {
 #pragma unroll
     for (int lane = 0; lane < lanes; lane += 2) {
       if constexpr (is_same<Value, T>) {
-        stored.pairs[lane / 2] = values[lane].bits | uint32{values[lane + 1].bits} << 16;
+        stored.items[lane / 2] = values[lane].bits | uint32{values[lane + 1].bits} << 16;
       } else {
-        stored.pairs[lane / 2] =
+        stored.items[lane / 2] =
             pack_halves<is_same<T, BFloat16>>(float(values[lane]), float(values[lane + 1]));
       }
     }
@@ -132,7 +134,8 @@ class Position {
   TOLVA_DEVICE void store(int port, int layout, int64 time, const Pack<Real, lanes>& values) const {
     T* target = address<T>(port, layout, time);
     if (access == Access::packed && has(lanes - 1)) {
-      *reinterpret_cast<Stored<T, lanes>*>(target) = Stored<T, lanes>::of(values);
+      const auto stored = Stored<T, lanes>::of(values);
+      store_pack(reinterpret_cast<typename Stored<T, lanes>::Item*>(target), stored.items);
       return;
     }
 #pragma unroll
