@@ -112,19 +112,27 @@ def test_a_forked_child_keeps_the_cpu_and_is_told_about_the_gpu(run):
     assert "'spawn'" in output
 
 
-def test_exit_with_live_plans_and_a_busy_thread(run):
-    output = run("""
-        import threading
-        plan = tolva.plan("ij,ij->i", a, a)
-        started = threading.Event()
+@pytest.mark.parametrize("operand", ["a[:, :3]", "np.ones((200, 200))"], ids=["gpu", "cpu"])
+def test_exit_with_live_plans_and_busy_threads(run, operand):
+    output = run(f"""
+        import threading, time
+        x = {operand}
+        plan, out = tolva.plan("ij,jk", x, x), x.copy()
+        plan(x, x, out=out)
 
         def work():
             while True:
-                plan(a, a)
-                started.set()
+                plan(x, x, out=out)
 
-        threading.Thread(target=work, daemon=True).start()
-        started.wait()
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        # The threads get their turn while the interpreter is being taken apart.
+        sys.slow = SlowToGo()
+        for _ in range(4):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.05)
     """)
     assert output == ""
 

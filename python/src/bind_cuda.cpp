@@ -15,7 +15,7 @@ namespace cuda = detail::cuda;
 
 // Python is asked only once a library is needed, so importing tolva costs nothing.
 std::string locate(std::string_view library) {
-  const nb::gil_scoped_acquire gil;
+  const HeldGil gil;
   return nb::cast<std::string>(nb::module_::import_("tolva._cuda").attr("locate")(library));
 }
 

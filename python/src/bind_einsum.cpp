@@ -38,7 +38,7 @@ nb::object quick(const Equation& equation, const nb::tuple& arrays, nb::handle e
 
   nb::object result = empty(to_tuple(shape));
   const TensorView out = to_view(result);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   einsum(equation, operands, out, 1, 0, {.precision = tf32 ? Precision::tf32 : Precision::full}, context);
   return result;
 }
@@ -86,7 +86,7 @@ void bind_plan(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def("__init__",
            [](Plan* self, const Equation& equation, const Operands& operands, const EinsumOptions& options) {
-             const nb::gil_scoped_release released;
+             const ReleasedGil released;
              new (self) Plan(equation, operands, options);
            })
       .def(

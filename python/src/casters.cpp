@@ -90,7 +90,7 @@ bool PythonContext::read(nb::handle pair) noexcept {
 
 void PythonContext::allocate_with(nb::handle function) {
   context.allocate = [this, function](std::size_t bytes) {
-    const nb::gil_scoped_acquire gil;
+    const HeldGil gil;
     return to_view(allocations_.emplace_back(function(bytes))).data;
   };
 }

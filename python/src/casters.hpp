@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "arrays.hpp"
+#include "gil.hpp"
 #include "tolva/context.hpp"
 #include "tolva/dtype.hpp"
 #include "tolva/tensor.hpp"
@@ -20,7 +21,7 @@
 namespace tolva::python {
 
 /// Passed to def(): the function runs without the GIL, once its arguments are converted.
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<ReleasedGil>;
 
 bool read_dtype(nb::handle name, DType& type) noexcept;
 bool read_device(nb::handle name, Device& device) noexcept;

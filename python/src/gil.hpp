@@ -1,0 +1,53 @@
+// Letting go of the GIL and taking it again. Once the interpreter is exiting, Python before 3.14 ends a
+// daemon thread that asks for the GIL by unwinding its stack, and with nanobind's guards that aborts the
+// process. Here such a thread waits for the end instead.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+namespace tolva::python {
+
+[[noreturn]] inline void wait_for_exit() {
+  while (true) pause();
+}
+
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ~ReleasedGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      wait_for_exit();
+    }
+  }
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+/// For calling back into Python, which may itself let go of the GIL and ask for it again.
+class HeldGil {
+ public:
+  HeldGil() {
+    try {
+      state_ = PyGILState_Ensure();
+    } catch (...) {
+      wait_for_exit();
+    }
+  }
+  ~HeldGil() {
+    if (PyGILState_Check() == 0) wait_for_exit();
+    PyGILState_Release(state_);
+  }
+  HeldGil(const HeldGil&) = delete;
+  HeldGil& operator=(const HeldGil&) = delete;
+
+ private:
+  PyGILState_STATE state_{};
+};
+
+}  // namespace tolva::python
