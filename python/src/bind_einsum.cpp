@@ -5,12 +5,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "casters.hpp"
+#include "cpu/memory.hpp"
 #include "tolva/einsum.hpp"
 
 namespace tolva::python {
@@ -20,26 +22,30 @@ using namespace nb::literals;
 using Operands = std::vector<TensorView>;
 using Term = std::vector<Label>;
 
-/// Above this a CPU result deserves aligned memory and huge pages, which the general path sees to.
-constexpr double max_quick_cpu_bytes = 1 << 18;
-
-/// A whole call with default options, on arrays of one type and device. Gives None for any other call.
-nb::object quick(const Equation& equation, const nb::tuple& arrays, nb::handle empty, const Context& context,
-                 bool tf32) {
+/// A whole call on arrays of one type and device, into `empty(shape)`. Gives None for any other arrays.
+nb::object quick(const Equation& equation, const nb::tuple& arrays, nb::handle empty,
+                 const EinsumOptions& options, const Context& context) {
   Operands operands(arrays.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!read_array(arrays[i], operands[i])) return nb::none();
     if (operands[i].dtype != operands[0].dtype || operands[i].device != operands[0].device) return nb::none();
   }
   const Dims shape = einsum_shape(equation, operands);
-  double bytes = item_size(operands[0].dtype);
-  for (const std::int64_t extent : shape) bytes *= static_cast<double>(extent);
-  if (!operands[0].device.is_cuda() && bytes > max_quick_cpu_bytes) return nb::none();
+  if (options.dtype.value_or(operands[0].dtype) != operands[0].dtype) return nb::none();
 
-  nb::object result = empty(to_tuple(shape));
+  nb::object result;
+  try {
+    result = empty(to_tuple(shape));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return nb::none();  // The general path says what does not fit.
+  }
   const TensorView out = to_view(result);
   const ReleasedGil released;
-  einsum(equation, operands, out, 1, 0, {.precision = tf32 ? Precision::tf32 : Precision::full}, context);
+  if (!out.device.is_cuda() && out.rank() > 0 && std::ranges::min(shape) > 0) {
+    detail::cpu::advise_huge_pages(out.data, out.shape[0] * out.strides[0] * item_size(out.dtype));
+  }
+  einsum(equation, operands, out, 1, 0, options, context);
   return result;
 }
 

@@ -46,8 +46,8 @@ def quick(
     equation: Equation,
     operands: tuple[Any, ...],
     empty: Callable[[tuple[int, ...]], Any],
+    options: Options,
     context: Context,
-    tf32: bool,
     /,
 ) -> Any: ...
 def run(

@@ -33,6 +33,11 @@ def to_native(options: Options) -> native.Options:
     return native.Options(dtype, native.Optimize[search], path, memory_limit, precision == "tf32", autotune)
 
 
+@functools.lru_cache(maxsize=256)
+def with_dtype(options: Options, dtype: str) -> Options:
+    return options._replace(dtype=dtype)
+
+
 def check_options(
     dtype: Any, optimize: Any, memory_limit: Any, precision: Any, autotune: Any = False
 ) -> Options:
@@ -81,6 +86,8 @@ def _check_memory_limit(limit: Any) -> int | None:
 
 def check_number(name: str, value: Any) -> complex:
     """alpha or beta as a Python number."""
+    if type(value) in (int, float):
+        return value
     if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
         value = value.item()
     # An array is refused, since its gradient would be lost. What is left may be a symbolic number.

@@ -16,8 +16,8 @@ from tolva._arrays.torch import DTYPES, READ_DIRECTLY, TORCH
 from tolva._core import einsum as native
 from tolva._einsum.equation import Equation, Terms, parse, resolve
 from tolva._einsum.gradient import Framework, gradient, split_into_steps
-from tolva._einsum.options import Options
-from tolva._einsum.run import QUICK, run
+from tolva._einsum.options import Options, to_native, with_dtype
+from tolva._einsum.run import DEFAULT_OPTIONS, QUICK, run
 from tolva.torch._operators import (
     PLAIN_TYPES,
     apply,
@@ -45,20 +45,24 @@ def matmul_precision(device: str) -> str:
     return "tf32" if device.startswith("cuda") and _allows_tf32() else "full"
 
 
+_TF32_OPTIONS = to_native(Options(precision="tf32"))
+
+
+def _run_quickly(equation: str, tensors: tuple[Tensor, ...], options: native.Options) -> Tensor | None:
+    first = tensors[0]
+    context = TORCH.context(TORCH.device(first)) if first.is_cuda else DEFAULT_CONTEXT
+    return native.quick(parse(equation), tensors, first.new_empty, options, context)
+
+
 def _quick(equation: str, tensors: tuple[Any, ...]) -> Tensor | None:
     if is_intercepted() or torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
         return None
     for tensor in tensors:
         if type(tensor) not in PLAIN_TYPES or (tensor.requires_grad and torch.is_grad_enabled()):
             return None
-    first = tensors[0]
-    if not first.is_cuda:
-        return native.quick(parse(equation), tensors, first.new_empty, DEFAULT_CONTEXT, False)
-    try:
-        context = TORCH.context(TORCH.device(first))
-        return native.quick(parse(equation), tensors, first.new_empty, context, _allows_tf32())
-    except torch.OutOfMemoryError:
-        return None  # The general path says what did not fit.
+    return _run_quickly(
+        equation, tensors, _TF32_OPTIONS if tensors[0].is_cuda and _allows_tf32() else DEFAULT_OPTIONS
+    )
 
 
 if READ_DIRECTLY:
@@ -88,24 +92,23 @@ def contract_call(call: Call, equation: Equation, options: Options, alpha: compl
     elif options.dtype is None and torch._C._is_any_autocast_enabled():
         tensors = autocast(tensors, call.device)
         dtype = TORCH.promote(tensors)
-    terms = resolve(equation, tuple(tensor.ndim for tensor in tensors))
-    shapes = tuple(tuple(map(_example_extent, tensor.shape)) for tensor in tensors)
-    if all(type(extent) is int for tensor in tensors for extent in tensor.shape):
-        _check_shapes(equation, shapes)
-
-    result = _contract_in_steps(terms, tensors, shapes, options._replace(dtype=dtype), alpha)
+    terms = resolve(equation, tuple([tensor.ndim for tensor in tensors]))
+    # Errors must name the user's own labels and operands, which later steps may not have.
+    if terms.text != equation or len(tensors) > 2:
+        _check_shapes(equation, tensors)
+    result = _contract_in_steps(terms, tensors, with_dtype(options, dtype), alpha)
     return result if call.out is None else _store(result, call.out, beta)
+
+
+def _check_shapes(equation: Equation, tensors: Sequence[Tensor]) -> None:
+    shapes = [tensor.shape for tensor in tensors]
+    if all(type(extent) is int for shape in shapes for extent in shape):
+        parse(equation).shape([_core.View(0, "bool", "cpu", shape) for shape in shapes])
 
 
 def _example_extent(extent: Any) -> int:
     """An extent's value while tracing, read without making the graph depend on it."""
     return extent if isinstance(extent, int) else extent.node.hint or _UNKNOWN_EXTENT
-
-
-@functools.lru_cache(maxsize=256)
-def _check_shapes(equation: Equation, shapes: Sequence[Sequence[int]]) -> None:
-    """Raises with the user's own labels and operand numbers, which later steps no longer have."""
-    parse(equation).shape([_core.View(0, "bool", "cpu", shape) for shape in shapes])
 
 
 def _store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
@@ -119,15 +122,13 @@ def _store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
     return out.copy_(result if beta == 0 else result + beta * out)
 
 
-def _contract_in_steps(
-    terms: Terms, tensors: Sequence[Tensor], shapes: Any, options: Options, alpha: complex
-) -> Tensor:
-    gradients = torch.is_grad_enabled() and sum(tensor.requires_grad for tensor in tensors)
+def _contract_in_steps(terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: complex) -> Tensor:
     # Intermediates that are kept for the backward pass would break a memory limit.
-    if len(tensors) < 3 or gradients < 2 or options.memory_limit is not None:
+    is_whole = len(tensors) < 3 or options.memory_limit is not None or not torch.is_grad_enabled()
+    if is_whole or sum(tensor.requires_grad for tensor in tensors) < 2:
         return contract(terms, tensors, options, alpha)
-    device = TORCH.device(tensors[0]) if is_plain(tensors) else "cpu"
-    steps = split_into_steps(terms, shapes, device, options)
+    shapes = tuple(tuple(map(_example_extent, tensor.shape)) for tensor in tensors)
+    steps = split_into_steps(terms, shapes, TORCH.device(tensors[0]) if is_plain(tensors) else "cpu", options)
     pending, options = list(tensors), options._replace(path=None)
     for count, (positions, step) in enumerate(steps, 1):
         inputs = [pending[position] for position in positions]
@@ -151,6 +152,10 @@ class _Problem:
 class Contraction(torch.autograd.Function):
     @staticmethod
     def forward(problem: _Problem, *tensors: Tensor) -> Tensor:
+        if READ_DIRECTLY and problem.alpha == 1 and is_plain(*tensors):
+            result = _run_quickly(problem.terms.text, tensors, to_native(problem.options))
+            if result is not None:
+                return result
         return _operator(problem.terms.text, list(tensors), problem.alpha, _encode(problem.options))
 
     @staticmethod
@@ -167,8 +172,9 @@ class Contraction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         problem, tensors = ctx.problem, ctx.saved_tensors
-        search = "greedy" if problem.options.search == "greedy" else "auto"
-        options = problem.options._replace(search=search, path=None)
+        options = problem.options
+        if len(tensors) > 2:
+            options = options._replace(search="greedy" if options.search == "greedy" else "auto", path=None)
         framework = Framework(
             lambda terms, arrays: contract(terms, arrays, options), Tensor.conj, Tensor.reshape, Tensor.expand
         )

@@ -21,12 +21,14 @@ _MAX_OLD_VMAP_LEVEL = 8
 _library = torch.library.Library("tolva", "FRAGMENT")
 
 
-def _tensors(arguments: Iterable[Any]) -> Iterator[Tensor]:
+def _tensors(arguments: Iterable[Any]) -> list[Tensor]:
+    tensors = []
     for argument in arguments:
-        if isinstance(argument, Tensor):
-            yield argument
-        elif isinstance(argument, (list, tuple)):
-            yield from (item for item in argument if isinstance(item, Tensor))
+        if isinstance(argument, (list, tuple)):
+            tensors += _tensors(argument)
+        elif type(argument) is Tensor or isinstance(argument, Tensor):  # The first test is much the faster.
+            tensors.append(argument)
+    return tensors
 
 
 def is_intercepted() -> bool:
@@ -40,23 +42,34 @@ def is_intercepted() -> bool:
 
 def is_plain(*arguments: Any) -> bool:
     """Whether the core may work on the tensors' memory behind the dispatcher's back."""
+    return _are_plain(_tensors(arguments))
+
+
+def _are_plain(tensors: list[Tensor]) -> bool:
     if is_intercepted():
         return False
     try:
-        # Meta tensors and lazy zeros have a null pointer; wrappers have none, and raise.
-        return all(type(tensor) in PLAIN_TYPES and tensor.data_ptr() for tensor in _tensors(arguments))
+        for tensor in tensors:
+            # Meta tensors and lazy zeros have a null pointer; wrappers have none, and raise.
+            if type(tensor) not in PLAIN_TYPES or not tensor.data_ptr():
+                return False
     except RuntimeError:
         return False
+    return True
 
 
 def is_differentiated(*arguments: Any) -> bool:
     """Whether backward mode, forward mode or a torch.func transform follows any of the tensors."""
+    return _are_differentiated(_tensors(arguments))
+
+
+def _are_differentiated(tensors: list[Tensor]) -> bool:
     if torch._C._are_functorch_transforms_active():
         return True
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors(arguments)):
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
         return True
     return forward_ad._current_level >= 0 and any(
-        forward_ad.unpack_dual(tensor).tangent is not None for tensor in _tensors(arguments)
+        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
     )
 
 
@@ -80,11 +93,13 @@ def operator(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> 
 
 def apply(function: Any, *arguments: Any) -> Any:
     """`function.apply(*arguments)` for an autograd.Function with setup_context, without its overhead."""
-    if any(map(torch._C._functorch.is_legacy_batchedtensor, _tensors(arguments))):
+    tensors = _tensors(arguments)
+    plain = _are_plain(tensors)
+    if not plain and any(map(torch._C._functorch.is_legacy_batchedtensor, tensors)):
         return _apply_under_old_vmap(function, arguments)
-    if not is_differentiated(*arguments):
+    if not _are_differentiated(tensors):
         return function.forward(*arguments)
-    if not is_plain(*arguments):
+    if not plain:
         return function.apply(*arguments)
     # Function.apply binds the arguments with inspect.signature on every call, and then does this.
     return super(torch.autograd.Function, function).apply(*arguments)
