@@ -1,5 +1,8 @@
 """Tensor operations at the speed of the hardware, for NumPy, PyTorch, CuPy, JAX and TensorFlow arrays."""
 
+import importlib as _importlib
+import sys as _sys
+
 from tolva._config import show_config
 from tolva._einsum import Plan, einsum, plan, tensordot, transpose
 from tolva._kernel import Elementwise, Scan, elementwise, scan
@@ -25,7 +28,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """Submodules are imported on first use, since some import a framework."""
     if name in ("compat", "linalg", "sparse", "tensorflow", "torch"):
-        import importlib
-
-        return importlib.import_module(f"tolva.{name}")
+        return _importlib.import_module(f"tolva.{name}")
+    # cotengra asks its back end for these too, when it slices. autoray finds the arrays' own.
+    if name in ("abs", "max", "stack") and "autoray" in _sys.modules:
+        return getattr(_sys.modules["autoray"].numpy, name)
     raise AttributeError(f"module 'tolva' has no attribute {name!r}")

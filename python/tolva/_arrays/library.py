@@ -86,6 +86,7 @@ _ADAPTERS = {
     "cupy": "cupy",
     "jax": "jax",
     "jaxlib": "jax",
+    "tensorflow": "tensorflow",
 }
 _registered: dict[type, Library] = {}
 

@@ -109,6 +109,7 @@ class PyTorch(Library):
 
     def context(self, device: str) -> "Context":
         if device == "cpu":
+            torch.get_num_threads()  # In a new thread, this passes torch's setting on to OpenMP.
             return DEFAULT_CONTEXT
         stream = torch._C._cuda_getCurrentRawStream(_torch_device(device).index)
         return stream, lambda size: self.view(self.empty((size,), "uint8", device))

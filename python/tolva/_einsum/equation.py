@@ -4,10 +4,11 @@ import collections
 import functools
 import operator
 import string
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tolva._arrays import library_of
+from tolva._core import View
 from tolva._core import einsum as native
 
 _ELLIPSIS = -1
@@ -59,6 +60,11 @@ def resolve(equation: Equation, ranks: tuple[int, ...]) -> Terms:
     inputs, output = parse(equation).resolve(ranks)
     spell = chr if isinstance(equation, str) else letter
     return Terms(tuple("".join(map(spell, term)) for term in inputs), "".join(map(spell, output)))
+
+
+def result_shape(equation: Equation, shapes: Iterable[Iterable[int]]) -> tuple[int, ...]:
+    """Checks the operands' shapes against the equation."""
+    return parse(equation).shape([View(0, "bool", "cpu", list(shape)) for shape in shapes])
 
 
 def split_arguments(first: Any, others: Sequence[Any]) -> tuple[Equation, Sequence[Any]]:

@@ -21,6 +21,10 @@ def contract(
         from tolva.torch import _einsum
 
         return _einsum.contract_call(call, equation, options, alpha, beta)
+    if call.library.name == "TensorFlow":
+        from tolva.tensorflow import _contract_call
+
+        return _contract_call(call, equation, options, alpha, beta)
     return run(call, equation, options, alpha, beta)
 
 

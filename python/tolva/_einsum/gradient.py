@@ -22,7 +22,7 @@ class Framework(NamedTuple):
 
     contract: Callable[[Terms, Sequence[Array]], Array]
     conjugate: Callable[[Array], Array]
-    reshape: Callable[[Array, Sequence[Any]], Array]
+    add_axis: Callable[[Array, int], Array]
     broadcast: Callable[[Array, Sequence[Any]], Array]
 
 
@@ -45,9 +45,9 @@ def gradient(
     kept = "".join(label for label, extent in extents.items() if label in elsewhere and extent != 1)
     arrays = [result_gradient, *(framework.conjugate(operands[i]) for i in others)]
     result = framework.contract(Terms(inputs, kept), arrays)
-    if len(kept) < len(extents):
-        sizes = dict(zip(kept, result.shape, strict=True))
-        result = framework.reshape(result, [sizes.get(label, 1) for label in extents])
+    for axis, label in enumerate(extents):
+        if label not in kept:
+            result = framework.add_axis(result, axis)
     if tuple(result.shape) != tuple(extents.values()):
         result = framework.broadcast(result, list(extents.values()))
     if len(extents) < len(term):

@@ -11,10 +11,9 @@ from torch.autograd import forward_ad
 
 from tolva import _core
 from tolva._arrays import Call, gather
-from tolva._arrays.library import DEFAULT_CONTEXT
 from tolva._arrays.torch import DTYPES, READ_DIRECTLY, TORCH
 from tolva._core import einsum as native
-from tolva._einsum.equation import Equation, Terms, parse, resolve
+from tolva._einsum.equation import Equation, Terms, parse, resolve, result_shape
 from tolva._einsum.gradient import Framework, gradient, split_into_steps
 from tolva._einsum.options import Options, to_native, with_dtype
 from tolva._einsum.run import DEFAULT_OPTIONS, QUICK, run
@@ -23,6 +22,7 @@ from tolva.torch._operators import (
     apply,
     autocast,
     is_differentiated,
+    is_distributed,
     is_intercepted,
     is_plain,
     nested_forward_mode,
@@ -50,7 +50,7 @@ _TF32_OPTIONS = to_native(Options(precision="tf32"))
 
 def _run_quickly(equation: str, tensors: tuple[Tensor, ...], options: native.Options) -> Tensor | None:
     first = tensors[0]
-    context = TORCH.context(TORCH.device(first)) if first.is_cuda else DEFAULT_CONTEXT
+    context = TORCH.context(TORCH.device(first) if first.is_cuda else "cpu")
     return native.quick(parse(equation), tensors, first.new_empty, options, context)
 
 
@@ -103,7 +103,7 @@ def contract_call(call: Call, equation: Equation, options: Options, alpha: compl
 def _check_shapes(equation: Equation, tensors: Sequence[Tensor]) -> None:
     shapes = [tensor.shape for tensor in tensors]
     if all(type(extent) is int for shape in shapes for extent in shape):
-        parse(equation).shape([_core.View(0, "bool", "cpu", shape) for shape in shapes])
+        result_shape(equation, shapes)
 
 
 def _example_extent(extent: Any) -> int:
@@ -156,6 +156,12 @@ class Contraction(torch.autograd.Function):
             result = _run_quickly(problem.terms.text, tensors, to_native(problem.options))
             if result is not None:
                 return result
+        if is_distributed(*tensors):
+            from tolva.torch import _distributed
+
+            return _distributed.contract(
+                problem.terms, tensors, functools.partial(Contraction.forward, problem)
+            )
         return _operator(problem.terms.text, list(tensors), problem.alpha, _encode(problem.options))
 
     @staticmethod
@@ -176,7 +182,10 @@ class Contraction(torch.autograd.Function):
         if len(tensors) > 2:
             options = options._replace(search="greedy" if options.search == "greedy" else "auto", path=None)
         framework = Framework(
-            lambda terms, arrays: contract(terms, arrays, options), Tensor.conj, Tensor.reshape, Tensor.expand
+            lambda terms, arrays: contract(terms, arrays, options),
+            Tensor.conj,
+            Tensor.unsqueeze,
+            Tensor.expand,
         )
         if grad is not None and problem.alpha != 1:
             grad = grad * problem.alpha.conjugate()

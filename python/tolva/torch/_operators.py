@@ -8,6 +8,7 @@ An operation is three layers, each skipped when it has nothing to do:
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -71,6 +72,12 @@ def _are_differentiated(tensors: list[Tensor]) -> bool:
     return forward_ad._current_level >= 0 and any(
         forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
     )
+
+
+def is_distributed(*tensors: Any) -> bool:
+    """Whether any is a DTensor. Their module is slow to import, and without it there are none."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and any(isinstance(tensor, module.DTensor) for tensor in tensors)
 
 
 def operator(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:

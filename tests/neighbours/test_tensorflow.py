@@ -1,0 +1,134 @@
+"""tolva.tensorflow.einsum against tf.einsum, and TensorFlow tensors in the other functions."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tolva
+from backends import random_array
+from einsum.reference import assert_right, make_operands
+from tolva import _core
+from tolva._arrays import ITEM_SIZES, gather
+
+tf = pytest.importorskip("tensorflow")
+
+SIZES = dict(c=6, h=4, i=5, j=7, k=3, l=2, m=4, n=2, w=5)
+EQUATIONS = [
+    "ik,kj->ij",
+    "lik,lkj->lij",
+    "likm,lkjm->lij",
+    "mlik,lkjm->lij",
+    "mlik,lkjm",
+    "mlik->imlk",
+    "kc,nchw->nkhw",
+    "ik,kj,jl->li",
+    "ik,kj->j",
+]
+
+
+def with_gradients(einsum, equation, *tensors):
+    with tf.GradientTape() as tape:
+        tape.watch(tensors)
+        result = einsum(equation, *tensors)
+    return result, *tape.gradient(result, tensors, output_gradients=tf.math.cos(tf.stop_gradient(result) / 8))
+
+
+def assert_all_close(ours, theirs, tolerance):
+    for result, expected in zip(ours, theirs, strict=True):
+        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+        assert_allclose(result, expected, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("equation", EQUATIONS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-2), ("float32", 1e-5), ("complex64", 1e-5)])
+def test_values_and_gradients(rng, equation, dtype, tolerance):
+    tensors = [tf.constant(operand) for operand in make_operands(rng, equation, SIZES, dtype)]
+    expected = with_gradients(tf.einsum, equation, *tensors)
+    assert_all_close(with_gradients(tolva.tensorflow.einsum, equation, *tensors), expected, tolerance)
+    assert_all_close(with_gradients(tolva.einsum, equation, *tensors), expected, tolerance)
+    traced = tf.function(lambda *x: with_gradients(tolva.tensorflow.einsum, equation, *x), autograph=False)
+    assert_all_close(traced(*tensors), expected, tolerance)
+
+
+def test_unknown_extents_and_static_shapes(rng):
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, 4, 3], "float64"), tf.TensorSpec([None, None, 5], "float64")]
+    )
+    def traced(a, b):
+        results = with_gradients(tolva.tensorflow.einsum, "...ik,...kj->...ij", a, b)
+        assert results[0].shape.as_list() == [None, 4, 5]
+        return results
+
+    for batch_a, batch_b in [(2, 2), (6, 1), (1, 6)]:
+        a, b = tf.constant(rng.random((batch_a, 4, 3))), tf.constant(rng.random((batch_b, 3, 5)))
+        assert_all_close(traced(a, b), with_gradients(tf.einsum, "...ik,...kj->...ij", a, b), 1e-12)
+
+
+def test_unknown_rank():
+    traced = tf.function(lambda a: tolva.tensorflow.einsum("ii->", a), input_signature=[tf.TensorSpec(None)])
+    assert traced(tf.eye(3)) == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "traced"])
+def test_second_derivatives_with_the_tape_outside(wrap):
+    x = tf.Variable([1.0, 2.0])
+    cube = wrap(lambda: tolva.tensorflow.einsum("i,i,i->", x, x, x))
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            y = cube()
+        slope = inner.gradient(y, x)
+    assert_allclose(outer.gradient(slope, x), [6, 12])
+
+
+def test_a_keras_model_trains(rng):
+    class Mix(tf.keras.layers.Layer):
+        def build(self, shape):
+            self.kernel = self.add_weight(shape=(2, shape[1]), initializer="zeros")
+
+        def call(self, images):
+            return tolva.tensorflow.einsum("kc,nchw->nkhw", self.kernel, images)
+
+    images, truth = random_array(rng, (50, 3, 4, 4), "float32"), random_array(rng, (2, 3), "float32")
+    model = tf.keras.Sequential([tf.keras.Input((3, 4, 4)), Mix()])
+    model.compile(tf.keras.optimizers.SGD(0.5), "mse", jit_compile=False)
+    model.fit(images, np.einsum("kc,nchw->nkhw", truth, images), batch_size=8, epochs=4, verbose=0)
+    assert_allclose(model.weights[0], truth, atol=1e-3)
+
+
+def test_errors_are_ordinary():
+    message = "einsum: label 'k' has extent 3 in operand 0 but 2 in operand 1"
+    for einsum in tolva.tensorflow.einsum, tf.function(tolva.tensorflow.einsum):
+        with pytest.raises(ValueError, match=message):
+            einsum("ik,kj->ij", tf.ones((2, 3)), tf.ones((2, 2)))
+    with pytest.raises(TypeError, match=r"only tolva\.tensorflow\.einsum"):
+        tf.function(lambda x: tolva.einsum("i->", x))(tf.ones(2))
+    with pytest.raises(TypeError, match="cannot be changed"):
+        tolva.einsum("i->i", tf.ones(2), out=tf.ones(2))
+    with pytest.raises(MemoryError, match="einsum"):
+        tolva.einsum("a,b,c->abc", *[tf.ones(100_000)] * 3)
+
+
+def test_a_lost_gradient_is_an_error():
+    x = tf.Variable([1.0, 2.0])
+    plan = tolva.plan("i->", x)
+    with tf.GradientTape(), pytest.raises(TypeError, match="a GradientTape watches this tensor"):
+        plan(x)
+
+
+@pytest.mark.parametrize("dtype", ITEM_SIZES)
+def test_each_type(rng, dtype):
+    for sizes in SIZES, SIZES | {"i": 0}:
+        operands = make_operands(rng, "ik,kj", sizes, dtype)
+        for equation in "ik,kj->ji", "ik,kj->":
+            result = tolva.einsum(equation, tf.constant(operands[0]), operands[1])
+            assert result.dtype == dtype
+            assert_right(np.asarray(result.numpy()), equation, operands, dtype)
+
+
+def test_inputs_are_not_copied():
+    with tf.device("/CPU:0"):
+        tensor = tf.random.normal((64, 64))
+    addresses = {
+        _core.View.of(gather("test", [x]).views()[0]).address for x in (tensor, tf.stop_gradient(tensor))
+    }
+    assert addresses == {np.asarray(memoryview(tensor)).ctypes.data}
