@@ -78,9 +78,11 @@ def test_sizes_that_fill_a_gpu(rng, name, dtype):
 
 
 @pytest.mark.parametrize("name", ["permuted product", "large operand", "batched", "long sum", "permutation"])
-def test_sizes_beyond_the_caches(rng, name):
+def test_sizes_beyond_the_caches(device_backend, rng, name):
+    if device_backend.name == "stand-in":
+        pytest.skip("too large for the stand-in")
     equation, sizes = LARGE_SHAPES[name]
-    check(get_backend("numpy"), rng, equation, make_operands(rng, equation, sizes, "float32"))
+    check(device_backend, rng, equation, make_operands(rng, equation, sizes, "float32"))
 
 
 @pytest.mark.parametrize("dtype", ITEM_SIZES)
