@@ -120,8 +120,8 @@ double gemm_cycles(const Problem& problem, const Mapping& mapping) {
   const DType type = problem.tensors[slot_a].dtype;
   const bool tensor_cores =
       is_half(type) || (real_type(type) == DType::float32 && problem.precision == Precision::tf32);
-  double rate = real_type(type) == DType::float64 ? (has_fast_float64(device) ? 120 : 2) : 110;
-  if (tensor_cores) rate = is_half(type) ? 1650 : 800;
+  double rate = real_type(type) == DType::float64 ? (has_fast_float64(device) ? 132 : 2) : 110;
+  if (tensor_cores) rate = is_half(type) ? 1800 : 850;
   if (is_complex(type)) rate /= 4;
   const auto padded = [&](const Order& modes, double tile) {
     return std::ceil(extent_of(problem, modes) / tile) * tile;
@@ -130,10 +130,10 @@ double gemm_cycles(const Problem& problem, const Mapping& mapping) {
       extent_of(problem, mapping.batch) * padded(mapping.rows, 64) * padded(mapping.columns, 32);
   const double depth = extent_of(problem, mapping.depth) + (tensor_cores ? 64 : 24);
   // An output too small to fill the device makes cuBLAS split the sum, which it does less well.
-  const double idle = 1 + std::min(0.4, 2048.0 * device.multiprocessors / area);
+  const double idle = 1 + std::min(0.12, 2048.0 * device.multiprocessors / area);
   const double math = area * depth * idle / (rate * device.multiprocessors);
   const double bytes = problem.bytes(slot_a) + problem.bytes(slot_b) + problem.bytes(slot_out);
-  return 1.5 * launch_cycles + overlapped(math, 1.15 * memory_cycles(bytes, device));
+  return 1.5 * launch_cycles + overlapped(math, 1.08 * memory_cycles(bytes, device));
 }
 
 /// A temporary that keeps the tensor's fastest mode in the inner side of its matrices.

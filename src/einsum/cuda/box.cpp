@@ -121,6 +121,15 @@ double box_count(const Problem& problem, const Box& box, bool summed) {
   return count;
 }
 
+Problem with_rounded_extents(Problem problem) {
+  for (Loop& loop : problem.loops) {
+    if (loop.extent <= 96 || (loop.extent % 32 == 0 && loop.extent <= 512)) continue;
+    const auto top = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(loop.extent)));
+    loop.extent = round_up(loop.extent, top / 2);
+  }
+  return problem;
+}
+
 std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longest, int summed_overhang) {
   const bool large = problem.total_bytes() + problem.points() / 16 > 8e6;
   std::vector<std::vector<int>> sides;
@@ -130,9 +139,10 @@ std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longes
     std::vector<int>& list = sides.emplace_back();
     for (int side = 1; side <= longest && side < 2 * reach; ++side) {
       const int odd_part = side / (side & -side);
-      const bool divides = loop.extent % side == 0 && loop.extent <= (side % 4 == 0 ? 128 : 48);
+      const bool divides = loop.extent % side == 0 && loop.extent <= (side % 4 == 0 ? 96 : 48);
       const bool covers = side % 8 == 0 && odd_part <= 5 && side >= loop.extent && side < loop.extent * 3 / 2;
-      if (odd_part == 1 || (large && (divides || covers || (odd_part == 3 && side >= 48))))
+      const bool thirds = odd_part == 3 && side >= 48;
+      if (odd_part == 1 || (large && (divides || thirds || (covers && loop.extent <= 96))))
         list.push_back(side);
     }
   }

@@ -85,6 +85,10 @@ double volume(std::span<const int> modes, const Box& box);
 /// How many boxes cover the summed modes, or the free ones.
 double box_count(const Problem& problem, const Box& box, bool summed);
 
+/// The problem with its long extents rounded up to two binary digits. A search that counts boxes in it gives
+/// one answer for a range of sizes, and so one kernel.
+Problem with_rounded_extents(Problem problem);
+
 /// The sides worth trying along each mode, ascending. Only a short extent of a large problem gets sides of
 /// its own, so that changing sizes draw on few kernels. Summed modes may overhang up to `summed_overhang`.
 std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longest, int summed_overhang = 1);

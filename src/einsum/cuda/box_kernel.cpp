@@ -192,7 +192,7 @@ std::string BoxKernel::grid_type(bool summed) const {
     double distance = impossible;
     for (int slot = 0; slot < problem_.tensor_count(); ++slot) {
       const double bytes = problem_.bytes(slot);
-      if (bytes * 8 < largest) continue;
+      if (bytes * 8 < largest && bytes * 8 < static_cast<double>(problem_.device->l2_bytes)) continue;
       const double stride = std::max(std::abs(static_cast<double>(loop.stride[slot])), 0.01);
       distance = std::min(distance, stride * box_[mode] * largest / bytes * (slot == slot_out ? 1 : 1.5));
     }

@@ -8,14 +8,15 @@
 namespace tolva::detail::einsum::gpu {
 namespace {
 
-constexpr double memory_bytes_per_cycle = 13.0;
-constexpr double l2_bytes_per_cycle = 28.0;
+// Fitted to the times of about a thousand kernels on an H100.
+constexpr double memory_bytes_per_cycle = 13.2;
+constexpr double l2_bytes_per_cycle = 48.0;
 constexpr double instructions_per_cycle = 3.6;
-constexpr double round_trip_cycles = 1200;
+constexpr double round_trip_cycles = 1000;
 constexpr double block_start_cycles = 600;
 /// What starting a new run costs device memory, in bytes' worth of time.
-constexpr double read_run_bytes = 16;
-constexpr double write_run_bytes = 24;
+constexpr double read_run_bytes = 12;
+constexpr double write_run_bytes = 20;
 
 double fourth_power(double value) { return value * value * value * value; }
 
@@ -23,7 +24,7 @@ double fourth_power(double value) { return value * value * value * value; }
 
 double scalar_rate(DType sum_type, const cuda::DeviceInfo& device) {
   if (is_integer(sum_type)) return item_size(sum_type) == 8 ? 16 : 64;
-  const double real_rate = real_type(sum_type) == DType::float32 ? 128 : has_fast_float64(device) ? 64 : 2;
+  const double real_rate = real_type(sum_type) == DType::float32 ? 104 : has_fast_float64(device) ? 56 : 2;
   return is_complex(sum_type) ? real_rate / 4 : real_rate;
 }
 
@@ -35,13 +36,18 @@ double overlapped(double first, double second) {
   return std::sqrt(std::sqrt(fourth_power(first) + fourth_power(second)));
 }
 
+void Work::add_memory(const Footprint& tensor, double run, bool writes) {
+  // L2 merges most of the sectors that two blocks share, but less readily when they are written.
+  bytes += tensor.bytes() * (1 + (tensor.sector_bytes(run) / run - 1) * (writes ? 0.7 : 0.25));
+  (writes ? write_runs : read_runs) += tensor.bytes() / run;
+}
+
 void Work::add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times,
                        bool writes) {
   const double run = tensor.run_bytes(box);
   const double moved = elements * tensor.item_bytes() * times;
   const double accesses = elements * times / (32 * width);
-  bytes += tensor.bytes();
-  (writes ? write_runs : read_runs) += tensor.bytes() / run;
+  add_memory(tensor, run, writes);
   l2_bytes += moved * tensor.sector_bytes(run) / run;
   load_store_cycles += std::max(accesses, moved / 128) + moved / std::max(run, 4.0);
   instructions += 4 * accesses;
@@ -59,7 +65,10 @@ double Work::cycles(const cuda::DeviceInfo& device) const {
   const double turns = std::ceil(blocks / device.multiprocessors);
   const double together = std::min<double>(resident(device), turns);
   if (together == 0 || blocks >= 0x1p31) return impossible;
-  const double arithmetic = overlapped(math_cycles, instructions / instructions_per_cycle);
+  // Warps are dealt out to four schedulers, each with its own arithmetic units.
+  const double warps = together * threads / 32;
+  const double imbalance = std::ceil(warps / 4) * 4 / warps * (threads % 128 == 0 ? 1 : 1.05);
+  const double arithmetic = imbalance * overlapped(math_cycles, instructions / instructions_per_cycle);
   const double busy = overlapped(arithmetic, overlapped(load_store_cycles, l2_bytes / l2_bytes_per_cycle));
   // A block alone is slower: it waits for memory, and one warp cannot keep a scheduler busy.
   const double alone =
@@ -67,7 +76,8 @@ double Work::cycles(const cuda::DeviceInfo& device) const {
   const double on_chip = overlapped(turns * busy, std::ceil(turns / together) * alone);
   const double memory =
       memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes, device);
-  return launch_cycles + overlapped(on_chip, memory);
+  // The fewer the blocks, the more often all of them wait at a barrier together.
+  return launch_cycles + overlapped(on_chip, memory) * (1 + 0.12 / together);
 }
 
 }  // namespace tolva::detail::einsum::gpu

@@ -46,7 +46,10 @@ struct Work {
   double l2_bytes = 0;
   double round_trips = 1;  ///< Waits for memory that follow one another.
 
-  /// Counts a block's `times` visits to a tensor's box of `elements`, at `width` elements an access.
+  /// Counts the one pass over a tensor in device memory, in runs of `run` bytes.
+  void add_memory(const Footprint& tensor, double run, bool writes);
+  /// Counts that pass, and a block's `times` visits to a tensor's box of `elements`, at `width` elements an
+  /// access.
   void add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times,
                    bool writes);
 

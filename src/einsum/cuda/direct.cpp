@@ -50,13 +50,15 @@ struct Start {
 
 void search(const Problem& problem, Engine engine, const std::vector<Problem>& copies, bool thorough,
             Candidates& candidates) {
-  double copy_cycles = 0;
+  // Each copy is also one more kernel to compile, so it must gain more than it costs to run.
+  double copy_cycles = launch_cycles * static_cast<double>(copies.size());
   for (const Problem& copy : copies) copy_cycles += side_pass_cycles(copy.total_bytes(), *problem.device);
   const int words = engine == Engine::float64 ? (is_complex(problem.sum_type()) ? 4 : 2)
                                               : item_size(problem.sum_type()) / 4;
   const int depth = std::max(64 / item_size(problem.tensors[slot_a].dtype), 8);
   const auto sides = candidate_sides(problem, 256, depth_unit(engine));
-  std::vector<Start> starts = {{64, 128, 128 / words}, {32, 64, 64 / words}};
+  const Problem rounded = with_rounded_extents(problem);
+  std::vector<Start> starts = {{64, 128, 128 / words}, {64, 64, 128 / words}, {32, 64, 64 / words}};
   if (engine == Engine::float64) starts.push_back({128, 128, 128 / words});
   if (thorough)
     starts.insert(starts.end(), {{64, 64, 64 / words}, {16, 64, 32 / words}, {96, 128, 128 / words}});
@@ -65,8 +67,8 @@ void search(const Problem& problem, Engine engine, const std::vector<Problem>& c
     DirectModel model(problem, engine, start.sum_registers);
     DirectShape shape;
     Box box = model.start(start.rows, start.columns, depth);
-    refine_box(box, sides, [&](const Box& trial) { return model.evaluate(trial, shape); });
-    const double cycles = model.evaluate(box, shape);
+    refine_box(box, sides, [&](const Box& trial) { return model.evaluate(trial, rounded, shape); });
+    const double cycles = model.evaluate(box, problem, shape);
     if (cycles == impossible ||
         !seen.emplace(box, shape.tiling.row_repeats, shape.tiling.column_repeats).second)
       continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "core/numeric.hpp"
 #include "einsum/cuda/box_kernel.hpp"
@@ -14,6 +15,18 @@ constexpr int max_store_repeats = 64;
 
 Footprint footprint_without(const Problem& problem, int slot, Group lacking) {
   return {problem, slot, [&](const Loop& loop) { return group_of(loop) != lacking; }};
+}
+
+bool wants_batches_in_box(const Problem& problem) {
+  const auto size = [&](Group group) { return extent_of(problem, group_order(problem, group, slot_out)); };
+  return size(Group::row) * size(Group::column) < 2048 ||
+         std::ranges::any_of(
+             problem.loops,
+             [](const Loop& loop) {
+               const auto is_near = [&](int slot) { return std::abs(loop.stride[slot]) < 32; };
+               return group_of(loop) == Group::batch &&
+                      (is_near(slot_a) || is_near(slot_b) || is_near(slot_out));
+             });
 }
 
 /// The smallest odd multiple of `unit` that is at least `length`. Rows that far apart start in different
@@ -29,6 +42,7 @@ DirectModel::DirectModel(const Problem& problem, Engine engine, int sum_register
       footprints_{footprint_without(problem, slot_a, Group::column),
                   footprint_without(problem, slot_b, Group::row),
                   footprint_without(problem, slot_out, Group::depth)},
+      batches_in_box_(wants_batches_in_box(problem)),
       staged_bytes_(item_size(staged_type())),
       extra_bytes_(problem.total_bytes() - problem.bytes(slot_a) - problem.bytes(slot_b) -
                    problem.bytes(slot_out)) {
@@ -72,7 +86,8 @@ Box DirectModel::start(int rows, int columns, int depth) const {
   const int used =
       std::max(covered, engine_ == Engine::scalar ? 1 : 8) *
       std::max(static_cast<int>(volume(modes(Group::row), box)), engine_ == Engine::scalar ? 4 : 16);
-  grow(Group::batch, slot_a, slot_out, std::min(area / used / 4, engine_ == Engine::scalar ? 32 : 4));
+  if (batches_in_box_)
+    grow(Group::batch, slot_a, slot_out, std::min(area / used / 4, engine_ == Engine::scalar ? 32 : 4));
   const int reached = grow(Group::depth, slot_a, slot_b, depth);
   if (reached < depth_unit(engine_)) box[modes(Group::depth).back()] *= depth_unit(engine_) / reached;
   return box;
@@ -108,7 +123,7 @@ bool DirectModel::count_work(const Box& box, double steps, DirectShape& shape) c
   work.instructions =
       depths * shape.tiling.instructions + warps * (60 + 25 * problem_.mode_count() + 40 * steps);
   work.load_store_cycles = depths * shape.tiling.shared_cycles;
-  work.round_trips = 1 + (steps - 1) / (shape.stages - 1) / 2;
+  work.round_trips = 1 + (steps - 1) / (shape.stages - 1) * 0.8;
   work.bytes = extra_bytes_;
   for (const int slot : {slot_a, slot_b, slot_out}) {
     const Footprint& tensor = footprints_[slot];
@@ -125,7 +140,10 @@ bool DirectModel::count_work(const Box& box, double steps, DirectShape& shape) c
       continue;
     }
     const double accesses = elements * times / (32 * width);
-    if (!in_step_[slot]) work.load_store_cycles += 3 * accesses;
+    if (!in_step_[slot])
+      work.load_store_cycles += (depth_major_[slot] && in_step_[1 - slot] ? 14 : 4) * accesses;
+    // Where the inputs disagree on the order of the sum, the rest of a cache line is wanted much later.
+    if (depth_major_[slot] && !in_step_[slot]) work.read_runs += 8 * tensor.bytes() / tensor.run_bytes(box);
     // Pieces too small for an asynchronous copy pass through registers, as factors do.
     const int waits = factors_[slot] + (width * tensor.item_bytes() < 4 ? 1 : 0);
     work.round_trips += waits * steps * 0.7;
@@ -135,7 +153,7 @@ bool DirectModel::count_work(const Box& box, double steps, DirectShape& shape) c
   return true;
 }
 
-double DirectModel::evaluate(const Box& box, DirectShape& shape) {
+double DirectModel::evaluate(const Box& box, const Problem& sized, DirectShape& shape) {
   std::array<int, 4> sizes{};
   for (std::size_t group = 0; group < sizes.size(); ++group) {
     const double size = volume(groups_[group], box);
@@ -146,7 +164,7 @@ double DirectModel::evaluate(const Box& box, DirectShape& shape) {
   shape.rows = sizes[1];
   shape.columns = sizes[2];
   shape.depth = sizes[3];
-  if (shape.depth % depth_unit(engine_) != 0) return impossible;
+  if (shape.depth % depth_unit(engine_) != 0 || (shape.batches > 1 && !batches_in_box_)) return impossible;
   shape.tiling = tiler_.tile(shape.batches, shape.rows, shape.columns);
   if (shape.tiling.threads == 0) return impossible;
 
@@ -161,7 +179,7 @@ double DirectModel::evaluate(const Box& box, DirectShape& shape) {
   }
   for (const int slot : {slot_a, slot_b}) shape.panels[slot] = lay_out_panel(slot, box, shape);
 
-  const double steps = box_count(problem_, box, true);
+  const double steps = box_count(sized, box, true);
   if (steps >= 0x1p31) return impossible;
   const double stage_bytes = (shape.panels[slot_a].size + shape.panels[slot_b].size) * item_bytes;
   const int roomy = stage_bytes <= 12 * 1024                                     ? 4
@@ -173,7 +191,7 @@ double DirectModel::evaluate(const Box& box, DirectShape& shape) {
   // Padding may add half to the staged box.
   if (staged_bytes * 1.5 > problem_.device->shared_bytes_per_block) return impossible;
 
-  shape.work = {box_count(problem_, box, false), shape.tiling.threads, registers,
+  shape.work = {box_count(sized, box, false), shape.tiling.threads, registers,
                 std::max(stage_bytes * shape.buffers, staged_bytes * 1.1)};
   shape.splits = choose_splits(problem_, shape.work, steps, std::max(2.0, 256.0 / shape.depth));
   shape.work.blocks *= shape.splits;

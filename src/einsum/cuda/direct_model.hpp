@@ -39,8 +39,9 @@ class DirectModel {
  public:
   DirectModel(const Problem& problem, Engine engine, int sum_registers);
 
-  /// Fills in all of `shape` but its box, and returns the cycles.
-  double evaluate(const Box& box, DirectShape& shape);
+  /// Fills in all of `shape` but its box, and returns the cycles. Boxes are counted in `sized`: the problem
+  /// itself, or one with rounded extents.
+  double evaluate(const Box& box, const Problem& sized, DirectShape& shape);
 
   /// A box of about this many rows, columns and depths.
   Box start(int rows, int columns, int depth) const;
@@ -64,6 +65,8 @@ class DirectModel {
   /// Whether a tensor's fastest mode is also the fastest in its panel, or in a thread's sums.
   std::array<bool, 3> in_step_{};
   std::array<int, 2> factors_{};
+  /// Whether a box may hold several matrices: only if one is too small, or the batch is innermost.
+  bool batches_in_box_;
   int staged_bytes_;
   double extra_bytes_;
 };

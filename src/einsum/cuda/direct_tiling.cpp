@@ -47,7 +47,7 @@ Tiling Tiler::tensor_tiling(int batches, Tiling tiling) const {
   tiling.registers =
       (4 * tiles + fragments * (engine_ == Engine::float64 ? 1 : 2)) * words + other_registers + 8;
   const double products = tiles * parts_ * parts_;
-  const double rate = engine_ == Engine::half ? 1300 : engine_ == Engine::tf32 ? 600 : 128;
+  const double rate = engine_ == Engine::half ? 950 : engine_ == Engine::tf32 ? 500 : 130;
   const bool widens = engine_ == Engine::float64 && item_bytes_ < 8 * parts_;
   const double loads = engine_ == Engine::half ? fragments / 2.0
                                                : fragments * (engine_ == Engine::tf32 ? 4

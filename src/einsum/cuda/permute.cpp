@@ -25,10 +25,11 @@ class Permutation {
     return box;
   }
 
-  double cycles(const Box& box, int threads) const {
+  /// Boxes are counted in `sized`: the problem itself, or one with rounded extents.
+  double cycles(const Box& box, const Problem& sized, int threads) const {
     const double elements = volume(in_.modes(), box);
     if (elements * in_.item_bytes() > 32 * 1024) return impossible;
-    Work work{box_count(problem_, box, false), threads, 48, elements * in_.item_bytes() * 1.1};
+    Work work{box_count(sized, box, false), threads, 48, elements * in_.item_bytes() * 1.1};
     for (const Footprint* side : {&in_, &out_}) {
       const int width = side->width(box);
       const int active = walk_threads(side->modes(), box, width, threads);
@@ -74,17 +75,20 @@ void propose_permute(const Problem& problem, bool thorough, Candidates& candidat
   const Permutation permutation(problem);
   if (!permutation.transposes()) return;
   const auto sides = candidate_sides(problem, 512);
+  const Problem rounded = with_rounded_extents(problem);
   std::set<std::pair<Box, int>> seen;
-  for (const int threads : {128, 256}) {
+  for (const int threads : thorough ? std::vector{256, 128, 512} : std::vector{256}) {
     for (const int bytes : {16384, 4096}) {
       Box box = permutation.start(bytes);
-      const auto offer = [&](double cycles) {
+      const auto offer = [&] {
         if (!seen.emplace(box, threads).second) return;
-        candidates.push_back(
-            {cycles, [=](Schedule& schedule) { Permutation(problem).schedule(box, threads, schedule); }});
+        candidates.push_back({permutation.cycles(box, problem, threads), [=](Schedule& schedule) {
+                                Permutation(problem).schedule(box, threads, schedule);
+                              }});
       };
-      if (thorough) offer(permutation.cycles(box, threads));
-      offer(refine_box(box, sides, [&](const Box& trial) { return permutation.cycles(trial, threads); }));
+      if (thorough) offer();
+      refine_box(box, sides, [&](const Box& trial) { return permutation.cycles(trial, rounded, threads); });
+      offer();
     }
   }
 }

@@ -72,7 +72,7 @@ void schedule_side_pass(const Problem& problem, Schedule& schedule) {
 }
 
 double side_pass_cycles(double bytes, const cuda::DeviceInfo& device) {
-  return launch_cycles + 1.12 * memory_cycles(bytes, device);
+  return launch_cycles + 1.08 * memory_cycles(bytes, device);
 }
 
 }  // namespace gpu

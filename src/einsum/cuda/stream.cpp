@@ -43,8 +43,7 @@ Work estimate(const Problem& problem, const StreamShape& shape, int splits) {
     const double times = writes ? 1 : steps;
     const double accesses = warps * walk.repeats.count * times;
     const double run = tensor.run_bytes(box);
-    work.bytes += tensor.bytes();
-    (writes ? work.write_runs : work.read_runs) += tensor.bytes() / run;
+    work.add_memory(tensor, run, writes);
     // L1 gathers a block's reads, but every store goes on to L2.
     work.l2_bytes +=
         writes ? accesses * pieces_touched(problem, slot, walk, 32) * 32
@@ -95,8 +94,8 @@ void schedule_stream(const Problem& problem, const Problem& unsplit, StreamOptio
 }  // namespace
 
 void propose_stream(const Problem& problem, bool thorough, Candidates& candidates) {
-  std::vector<StreamOptions> variants = {{256, 64, 8}, {256, 32, 4}, {128, 64, 16}};
-  if (thorough) variants.insert(variants.end(), {{256, 16, 8}, {256, 128, 8}, {128, 32, 8}, {512, 64, 4}});
+  std::vector<StreamOptions> variants = {{256, 64, 8}, {256, 32, 4}, {128, 64, 16}, {256, 128, 8}};
+  if (thorough) variants.insert(variants.end(), {{256, 16, 8}, {128, 32, 8}, {512, 64, 4}});
   std::set<std::pair<Box, int>> seen;
   for (const StreamOptions options : variants) {
     const StreamShape shape(problem, options);
