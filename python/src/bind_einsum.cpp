@@ -3,11 +3,13 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -21,6 +23,37 @@ namespace {
 using namespace nb::literals;
 using Operands = std::vector<TensorView>;
 using Term = std::vector<Label>;
+
+/// For each sparse operand: its position, its structure, and whether it is the transpose of that.
+using Matrices = std::vector<std::tuple<std::size_t, sparse::Matrix, bool>>;
+
+/// The view at a sparse operand's position holds its values.
+std::vector<Operand> with_matrices(const Operands& views, const Matrices& matrices) {
+  std::vector<Operand> operands(views.begin(), views.end());
+  for (const auto& [position, structure, transposed] : matrices) {
+    const sparse::Matrix matrix = structure.with_data(views.at(position));
+    operands[position] = transposed ? matrix.transposed() : matrix;
+  }
+  return operands;
+}
+
+EinsumOptions with_epilogue(EinsumOptions options, const std::optional<Epilogue>& epilogue) {
+  options.epilogue = epilogue.value_or(Epilogue());
+  return options;
+}
+
+void run_mixed(const Equation& equation, const Operands& views, const EinsumOptions& options,
+               const Matrices& matrices, const std::optional<Epilogue>& epilogue, const TensorView& out,
+               Scalar alpha, Scalar beta, const Context& context) {
+  einsum(equation, with_matrices(views, matrices), out, alpha, beta, with_epilogue(options, epilogue),
+         context);
+}
+
+void make_plan(Plan* self, const Equation& equation, const Operands& views, const EinsumOptions& options,
+               const Matrices& matrices, const std::optional<Epilogue>& epilogue) {
+  const ReleasedGil released;
+  new (self) Plan(equation, with_matrices(views, matrices), with_epilogue(options, epilogue));
+}
 
 /// A whole call on arrays of one type and device, into `empty(shape)`. Gives None for any other arrays.
 nb::object quick(const Equation& equation, const nb::tuple& arrays, nb::handle empty,
@@ -90,11 +123,8 @@ void bind_options(nb::module_& module) {
 
 void bind_plan(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
-      .def("__init__",
-           [](Plan* self, const Equation& equation, const Operands& operands, const EinsumOptions& options) {
-             const ReleasedGil released;
-             new (self) Plan(equation, operands, options);
-           })
+      .def("__init__", make_plan, "equation"_a, "operands"_a, "options"_a, "matrices"_a = nb::tuple(),
+           "epilogue"_a = nb::none())
       .def(
           "run",
           [](const Plan& plan, const Operands& operands, const TensorView& out, Scalar alpha, Scalar beta,
@@ -115,6 +145,8 @@ void bind_einsum(nb::module_& module) {
   bind_options(module);
   bind_plan(module);
   module.def("quick", quick);
+  module.def("run_mixed", run_mixed, "equation"_a, "operands"_a, "options"_a, "matrices"_a,
+             "epilogue"_a.none(), "out"_a, "alpha"_a, "beta"_a, "context"_a, WithoutGil());
   module.def(
       "run",
       [](const Equation& equation, const Operands& operands, const TensorView& out, Scalar alpha, Scalar beta,

@@ -6,19 +6,12 @@
 #define WEAK [[gnu::weak]]
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-namespace tolva::detail::kernel {
-WEAK void EpilogueProgram::run(const TensorView&, const TensorView&, std::span<const TensorView>,
-                               std::span<const double>, const Context&) const {
-  fail<RuntimeError>("not built");
-}
-WEAK void check_epilogue(std::string_view, const Epilogue&, std::span<const std::int64_t>, DType, Device) {}
-}  // namespace tolva::detail::kernel
-
 namespace tolva::sparse {
 WEAK Shape Matrix::shape() const { return {}; }
 WEAK std::int64_t Matrix::nnz() const { return 0; }
 WEAK Arrays Matrix::arrays() const { return {}; }
 WEAK Matrix Matrix::transposed() const { return *this; }
+WEAK Matrix Matrix::with_data(const TensorView&) const { return *this; }
 WEAK void contract(const Matrix&, const TensorView&, const TensorView&, const Options&, const Context&) {
   detail::fail<RuntimeError>("not built");
 }

@@ -209,7 +209,7 @@ def test_the_first_call_may_be_inside_compile(torch_device):
 def test_the_operator_keeps_torchs_contract():
     import tolva.torch._einsum
 
-    options = tolva.torch._einsum._encode(tolva.torch._einsum.Options("float32"))
+    options = tolva.torch._einsum.encode(tolva.torch._einsum.Options("float32"))
     arguments = ("ik,kj->jii", [torch.ones(2, 3), torch.ones(1, 4)], 2, options)
     torch.library.opcheck(torch.ops.tolva.einsum.default, arguments)
 

@@ -3,6 +3,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from tolva._core import Context
+from tolva._core.kernel import Epilogue
 
 class Equation:
     @overload
@@ -32,7 +33,14 @@ class Options:
     ) -> None: ...
 
 class Plan:
-    def __init__(self, equation: Equation, operands: Sequence[Any], options: Options, /) -> None: ...
+    def __init__(
+        self,
+        equation: Equation,
+        operands: Sequence[Any],
+        options: Options,
+        matrices: Sequence[tuple[int, Any, bool]] = (),
+        epilogue: Epilogue | None = None,
+    ) -> None: ...
     def run(
         self, operands: Sequence[Any], out: Any, alpha: complex, beta: complex, context: Context, /
     ) -> None: ...
@@ -59,4 +67,15 @@ def run(
     options: Options,
     context: Context,
     /,
+) -> None: ...
+def run_mixed(
+    equation: Equation,
+    operands: Sequence[Any],
+    options: Options,
+    matrices: Sequence[tuple[int, Any, bool]],
+    epilogue: Epilogue | None,
+    out: Any,
+    alpha: complex,
+    beta: complex,
+    context: Context,
 ) -> None: ...

@@ -4,7 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tolva._arrays import Array, Call, gather, traceable
+from tolva._arrays import Array, Call, gather, is_compiling, traceable
+from tolva._einsum import mixed
 from tolva._einsum.equation import Equation, Terms, letter, split_arguments
 from tolva._einsum.options import Options, check_factors, check_options
 from tolva._einsum.run import QUICK, run
@@ -28,7 +29,6 @@ def contract(
     return run(call, equation, options, alpha, beta)
 
 
-@traceable
 def einsum(
     equation: Any,
     *operands: Any,
@@ -39,12 +39,13 @@ def einsum(
     optimize: Any = _AUTO,
     memory_limit: int | None = None,
     precision: str | None = None,
+    epilogue: Any = None,
 ) -> Array:
     """Computes `alpha * contraction + beta * out`.
 
     The grammar is that of numpy.einsum, with its interleaved form `einsum(a, labels, b, labels, output)`.
     Beyond it, any letter is a label (any hashable value in the interleaved form), output labels may repeat,
-    and an ellipsis that the output leaves out is summed.
+    and an ellipsis that the output leaves out is summed. An operand may be a tolva.sparse.Matrix.
 
     Args:
         out: Any writable view to hold the result. By default the result is a new row-major array.
@@ -53,15 +54,31 @@ def einsum(
         optimize: "auto", "greedy", "optimal", a bool, or a path in NumPy's or opt_einsum's form.
         memory_limit: A bound on temporary bytes, met by slicing if need be.
         precision: "full" or "tf32". The default is "full", or torch's matmul setting for torch tensors.
+        epilogue: "relu", "gelu", "silu" or a bound elementwise kernel, applied last.
     """
-    is_default = out is dtype is memory_limit is precision is None and optimize is _AUTO
+    if is_compiling():
+        settings = alpha, beta, dtype, optimize, memory_limit, precision
+        return _einsum_in_graph(
+            mixed.pack((equation, *operands)), out, settings, mixed.pack_epilogue(epilogue)
+        )
+    is_default = out is dtype is memory_limit is precision is epilogue is None and optimize is _AUTO
     if is_default and alpha is _ONE and beta is _ZERO and operands and type(equation) is str:
         quick = QUICK.get(type(operands[0]))
         if quick is not None and (result := quick(equation, operands)) is not None:
             return result
     equation, arrays = split_arguments(equation, operands)
     options = check_options(dtype, optimize, memory_limit, precision)
-    return contract(gather("einsum", arrays, out), equation, options, *check_factors(alpha, beta, out))
+    factors = check_factors(alpha, beta, out)
+    if epilogue is not None or any(map(mixed.is_sparse, arrays)):
+        return mixed.contract_mixed(mixed.gather_mixed(arrays, out, epilogue), equation, options, *factors)
+    return contract(gather("einsum", arrays, out), equation, options, *factors)
+
+
+@traceable
+def _einsum_in_graph(arguments: Sequence[Any], out: Array, settings: Sequence[Any], epilogue: Any) -> Array:
+    names = "alpha", "beta", "dtype", "optimize", "memory_limit", "precision"
+    named = dict(zip(names, settings, strict=True))
+    return einsum(*mixed.unpack(arguments), out=out, epilogue=mixed.unpack_epilogue(epilogue), **named)
 
 
 @traceable

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tolva._arrays import Array
+from tolva._arrays.library import DEFAULT_CONTEXT
 from tolva._core import View
 from tolva._core import einsum as native
 from tolva._einsum.equation import Terms, parse
@@ -55,16 +56,45 @@ def gradient(
     return result
 
 
+def find_path(
+    terms: Terms,
+    shapes: Sequence[Sequence[int]],
+    dtypes: Sequence[str],
+    device: str,
+    options: Options,
+    entries: Sequence[int | None],
+) -> Path:
+    """The order for operands that have no memory. `entries` counts what each sparse one stores."""
+    views = [View(0, dtype, device, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
+    matrices = []
+    for index, count in enumerate(entries):
+        if count is not None:
+            from tolva._core.sparse import Structure
+
+            # Planning reads nothing of a matrix that is not inspected, so any address will do.
+            rows, columns = shapes[index]
+            arrays = (dtypes[index], count), ("int64", count), ("int64", rows + 1)
+            data, indices, indptr = (View(1 << 60, dtype, device, (length,)) for dtype, length in arrays)
+            views[index] = data
+            matrices.append(
+                (index, Structure(data, indices, indptr, (rows, columns), False, DEFAULT_CONTEXT), False)
+            )
+    return tuple(map(tuple, native.Plan(parse(terms.text), views, to_native(options), matrices).path()))
+
+
 @functools.lru_cache(maxsize=256)
 def split_into_steps(
-    terms: Terms, shapes: tuple[tuple[int, ...], ...], device: str, options: Options
+    terms: Terms,
+    shapes: tuple[tuple[int, ...], ...],
+    device: str,
+    options: Options,
+    entries: tuple[int | None, ...] = (),
 ) -> list[tuple[tuple[int, ...], Terms]]:
     """The planner's order as separate contractions, each with the positions that it takes from the list.
 
     Step by step, n gradients cost twice the forward pass. Taken from the whole they cost n times.
     """
-    views = [View(0, options.dtype or "float32", device, shape) for shape in shapes]
-    path: Path = tuple(map(tuple, native.Plan(parse(terms.text), views, to_native(options)).path()))
+    path = find_path(terms, shapes, [options.dtype or "float32"] * len(shapes), device, options, entries)
     extents: dict[str, int] = {}
     for term, shape in zip(terms.inputs, shapes, strict=True):
         for label, extent in zip(term, shape, strict=True):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tolva import _core
-from tolva._arrays import Array, Call, gather, is_compiling, traceable
+from tolva._arrays import Array, gather, is_compiling, traceable
 from tolva._core import einsum as native
+from tolva._einsum import mixed
 from tolva._einsum.equation import Equation, Labelled, parse, split_arguments
 from tolva._einsum.functions import contract
 from tolva._einsum.options import Options, check_factors, check_number, check_options, to_native
@@ -25,6 +26,11 @@ class Layout(NamedTuple):
         return _core.View(0, self.dtype, device, self.shape, self.strides)
 
 
+def _view(array: Array) -> Any:
+    call = gather("einsum", [array])
+    return call.view(call.operands[0])
+
+
 class Plan:
     """A contraction for operands of fixed shapes, types and device, with any strides. Made by `tolva.plan`.
 
@@ -40,6 +46,8 @@ class Plan:
         options: Options,
         alpha: complex = 1,
         beta: complex = 0,
+        matrices: dict[int, Any] | None = None,
+        epilogue: Any = None,
     ) -> None:
         # Builtin values only: this is what is pickled, and what torch.compile is given.
         self._state = (
@@ -53,11 +61,23 @@ class Plan:
         )
         self._equation, self._layouts, self._device = equation, tuple(layouts), device
         self._dtype, self._options, self._alpha, self._beta = dtype, options, alpha, beta
+        # Those that the plan was made from decide its order and its workspace.
+        self._matrices, self._epilogue = matrices or {}, epilogue
 
     @functools.cached_property
     def _native(self) -> native.Plan:
         views = [layout.view(self._device) for layout in self._layouts]
-        return native.Plan(parse(self._equation), views, to_native(self._options._replace(dtype=self._dtype)))
+        matrices = []
+        for index, matrix in self._matrices.items():
+            views[index] = _view(matrix._data)
+            matrices.append((index, matrix._pattern.native(views[index]), matrix._pattern.transposed))
+        epilogue = self._epilogue
+        if epilogue is not None:
+            epilogue = epilogue.kernel._native.bind(
+                [v if type(v) is float else _view(v) for v in epilogue.arguments]
+            )
+        options = to_native(self._options._replace(dtype=self._dtype))
+        return native.Plan(parse(self._equation), views, options, matrices, epilogue)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,14 +112,18 @@ class Plan:
     ) -> Array:
         """Runs the plan. `alpha` and `beta` replace those that it was made with."""
         if is_compiling():
-            return _call_state(self._state, operands, out, alpha, beta)
+            return _call_state(
+                self._state, mixed.pack(operands), out, alpha, beta, mixed.pack_epilogue(self._epilogue)
+            )
         equation = self._equation if isinstance(self._equation, str) else "," * (len(self._layouts) - 1)
-        call = gather("einsum", split_arguments(equation, operands)[1], out)
-        self._check(call)
+        parts = mixed.gather_mixed(split_arguments(equation, operands)[1], out, self._epilogue)
+        self._check(parts)
         alpha, beta = check_factors(
             self._alpha if alpha is None else alpha, self._beta if beta is None else beta, out
         )
-        options = self._options
+        call, options = parts.call, self._options
+        if parts.patterns or parts.epilogue is not None:
+            return mixed.contract_mixed(parts, self._equation, options, alpha, beta)
         if call.is_torch:
             from tolva.torch import _einsum
 
@@ -110,21 +134,28 @@ class Plan:
         self._native.run(call.views(), call.view(result), alpha, beta, call.context())
         return call.finish(result)
 
-    def _check(self, call: Call) -> None:
+    def _check(self, parts: mixed.Mixed) -> None:
+        call = parts.call
         if len(call.operands) != len(self._layouts):
             raise ValueError(
                 f"einsum: the plan is for {len(self._layouts)} operands, not {len(call.operands)}"
             )
         if call.device != self._device:
             raise ValueError(f"einsum: the plan is for operands on {self._device}, not on {call.device}")
-        for index, (operand, layout) in enumerate(zip(call.operands, self._layouts, strict=True)):
-            if (shape := tuple(operand.shape)) != layout.shape:
+        for index, (shape, layout) in enumerate(zip(parts.shapes, self._layouts, strict=True)):
+            if shape != layout.shape:
                 raise ValueError(f"einsum: the plan's operand {index} has shape {layout.shape}, not {shape}")
-            if (dtype := call.library.dtype(operand)) != layout.dtype:
+            if (dtype := call.library.dtype(call.operands[index])) != layout.dtype:
                 raise TypeError(f"einsum: the plan's operand {index} has type {layout.dtype}, not {dtype}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": _PICKLE_FORMAT, "plan": self._state}
+        epilogue = mixed.pack_epilogue(self._epilogue)
+        return {
+            "format": _PICKLE_FORMAT,
+            "plan": self._state,
+            "matrices": self._matrices,
+            "epilogue": epilogue,
+        }
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if stored["format"] != _PICKLE_FORMAT:
@@ -133,8 +164,18 @@ class Plan:
             )
         equation, layouts, device, dtype, options, alpha, beta = stored["plan"]
         equation = equation if isinstance(equation, str) else Labelled(*equation)
+        layouts, epilogue = [Layout(*item) for item in layouts], mixed.unpack_epilogue(stored.get("epilogue"))
         Plan.__init__(
-            self, equation, [Layout(*item) for item in layouts], device, dtype, Options(*options), alpha, beta
+            self,
+            equation,
+            layouts,
+            device,
+            dtype,
+            Options(*options),
+            alpha,
+            beta,
+            stored.get("matrices"),
+            epilogue,
         )
 
 
@@ -143,10 +184,12 @@ Plan.__module__ = "tolva"
 
 
 @traceable
-def _call_state(state: Any, operands: Sequence[Any], out: Array, alpha: Any, beta: Any) -> Array:
+def _call_state(
+    state: Any, operands: Sequence[Any], out: Array, alpha: Any, beta: Any, epilogue: Any
+) -> Array:
     restored = Plan.__new__(Plan)
-    restored.__setstate__({"format": _PICKLE_FORMAT, "plan": state})
-    return restored(*operands, out=out, alpha=alpha, beta=beta)
+    restored.__setstate__({"format": _PICKLE_FORMAT, "plan": state, "epilogue": epilogue})
+    return restored(*mixed.unpack(operands), out=out, alpha=alpha, beta=beta)
 
 
 def plan(
@@ -158,6 +201,7 @@ def plan(
     optimize: Any = "auto",
     memory_limit: int | None = None,
     precision: str | None = None,
+    epilogue: Any = None,
     autotune: bool = False,
 ) -> Plan:
     """Prepares a contraction for operands like these, whose values are not read. The options are einsum's.
@@ -167,13 +211,26 @@ def plan(
     """
     equation, arrays = split_arguments(equation, operands)
     options = check_options(dtype, optimize, memory_limit, precision, autotune)
-    call = gather("einsum", arrays)
+    parts = mixed.gather_mixed(arrays, None, epilogue)
+    call = parts.call
     if call.is_torch and options.precision is None:
         from tolva.torch import _einsum
 
         options = options._replace(precision=_einsum.matmul_precision(call.device))
     layouts = [Layout(view.dtype, view.shape, view.strides) for view in map(_core.View.of, call.views())]
+    matrices = parts.matrices()
+    for index, matrix in matrices.items():
+        layouts[index] = Layout(layouts[index].dtype, matrix.shape)
     factors = check_number("alpha", alpha), check_number("beta", beta)
-    prepared = Plan(equation, layouts, call.device, options.dtype or call.dtype, options, *factors)
+    prepared = Plan(
+        equation,
+        layouts,
+        call.device,
+        options.dtype or call.dtype,
+        options,
+        *factors,
+        matrices,
+        parts.epilogue,
+    )
     _ = prepared.shape  # Plans now, so that errors are raised here.
     return prepared

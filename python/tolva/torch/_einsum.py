@@ -96,8 +96,8 @@ def contract_call(call: Call, equation: Equation, options: Options, alpha: compl
     # Errors must name the user's own labels and operands, which later steps may not have.
     if terms.text != equation or len(tensors) > 2:
         _check_shapes(equation, tensors)
-    result = _contract_in_steps(terms, tensors, with_dtype(options, dtype), alpha)
-    return result if call.out is None else _store(result, call.out, beta)
+    result = contract_in_steps(terms, tensors, with_dtype(options, dtype), alpha)
+    return result if call.out is None else store(result, call.out, beta)
 
 
 def _check_shapes(equation: Equation, tensors: Sequence[Tensor]) -> None:
@@ -106,12 +106,12 @@ def _check_shapes(equation: Equation, tensors: Sequence[Tensor]) -> None:
         result_shape(equation, shapes)
 
 
-def _example_extent(extent: Any) -> int:
+def example_extent(extent: Any) -> int:
     """An extent's value while tracing, read without making the graph depend on it."""
     return extent if isinstance(extent, int) else extent.node.hint or _UNKNOWN_EXTENT
 
 
-def _store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
+def store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
     if out.shape != result.shape:
         raise ValueError(f"einsum: out must have shape {tuple(result.shape)} but has {tuple(out.shape)}")
     source, target = TORCH.dtype(result), TORCH.dtype(out)
@@ -122,12 +122,12 @@ def _store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
     return out.copy_(result if beta == 0 else result + beta * out)
 
 
-def _contract_in_steps(terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: complex) -> Tensor:
+def contract_in_steps(terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: complex) -> Tensor:
     # Intermediates that are kept for the backward pass would break a memory limit.
     is_whole = len(tensors) < 3 or options.memory_limit is not None or not torch.is_grad_enabled()
     if is_whole or sum(tensor.requires_grad for tensor in tensors) < 2:
         return contract(terms, tensors, options, alpha)
-    shapes = tuple(tuple(map(_example_extent, tensor.shape)) for tensor in tensors)
+    shapes = tuple(tuple(map(example_extent, tensor.shape)) for tensor in tensors)
     steps = split_into_steps(terms, shapes, TORCH.device(tensors[0]) if is_plain(tensors) else "cpu", options)
     pending, options = list(tensors), options._replace(path=None)
     for count, (positions, step) in enumerate(steps, 1):
@@ -162,7 +162,7 @@ class Contraction(torch.autograd.Function):
             return _distributed.contract(
                 problem.terms, tensors, functools.partial(Contraction.forward, problem)
             )
-        return _operator(problem.terms.text, list(tensors), problem.alpha, _encode(problem.options))
+        return _operator(problem.terms.text, list(tensors), problem.alpha, encode(problem.options))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -218,20 +218,20 @@ class Contraction(torch.autograd.Function):
         return contract(Terms(inputs, batch + terms.output), tensors, problem.options, problem.alpha), 0
 
 
-_encode = functools.lru_cache(maxsize=256)(json.dumps)
+encode = functools.lru_cache(maxsize=256)(json.dumps)
 
 
 @functools.lru_cache(maxsize=256)
-def _decode(text: str) -> Options:
+def decode(text: str) -> Options:
     options = Options(*json.loads(text))
     return options if options.path is None else options._replace(path=tuple(map(tuple, options.path)))
 
 
 def _run(equation: str, tensors: Sequence[Tensor], alpha: complex, options: str) -> Tensor:
-    return run(gather("einsum", tensors), equation, _decode(options), alpha)
+    return run(gather("einsum", tensors), equation, decode(options), alpha)
 
 
-def _fake(equation: str, tensors: Sequence[Tensor], alpha: complex, options: str) -> Tensor:
+def fake(equation: str, tensors: Sequence[Tensor], alpha: complex, options: str) -> Tensor:
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     terms = resolve(equation, tuple(tensor.ndim for tensor in tensors))
@@ -243,10 +243,10 @@ def _fake(equation: str, tensors: Sequence[Tensor], alpha: complex, options: str
             elif not statically_known_true(extent == 1):
                 message = f"einsum: label '{label}' has the extents {extents[label]} and {extent}"
                 torch._check_value(extents[label] == extent, message.format)
-    dtype = DTYPES[_decode(options).dtype or TORCH.promote(tensors)]
+    dtype = DTYPES[decode(options).dtype or TORCH.promote(tensors)]
     return tensors[0].new_empty([extents[label] for label in terms.output], dtype=dtype)
 
 
 _operator = operator(
-    "einsum(str equation, Tensor[] operands, Scalar alpha, str options) -> Tensor", _run, _fake
+    "einsum(str equation, Tensor[] operands, Scalar alpha, str options) -> Tensor", _run, fake
 )

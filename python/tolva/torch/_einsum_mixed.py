@@ -1,0 +1,192 @@
+"""Contractions of torch tensors with sparse operands or an epilogue, when torch has to follow them.
+
+They are then made of operations that have derivatives: dense contractions, sparse products and the epilogue's
+own kernel.
+"""
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tolva._arrays import Call
+from tolva._arrays.torch import DTYPES, TORCH
+from tolva._einsum.equation import Equation, Terms, resolve
+from tolva._einsum.gradient import find_path, split_into_steps
+from tolva._einsum.mixed import Mixed, gather_mixed, run_mixed, unpack_epilogue
+from tolva._einsum.options import Options
+from tolva._epilogue import Epilogue
+from tolva.torch import _einsum as dense
+from tolva.torch._operators import autocast, is_differentiated, is_plain, operator, refuse_gradients_with_out
+
+
+def contract_mixed(
+    mixed: Mixed, equation: Equation, options: Options, alpha: complex, beta: complex
+) -> Tensor:
+    call, patterns, epilogue = mixed
+    arguments = () if epilogue is None else epilogue.arguments
+    if options.precision is None:
+        options = options._replace(precision=dense.matmul_precision(call.device))
+    if call.out is not None:
+        refuse_gradients_with_out("einsum", call.operands, arguments, call.out)
+    elif options.dtype is None and torch._C._is_any_autocast_enabled():
+        tensors = autocast(call.operands, call.device)
+        call = Call("einsum", call.library, call.device, TORCH.promote(tensors), tensors, None)
+        mixed = mixed._replace(call=call)
+    followed = is_differentiated(call.operands, arguments)
+    if not followed and is_plain(call.operands, arguments, call.out):
+        return run_mixed(mixed, equation, options, alpha, beta)
+
+    options = options._replace(dtype=options.dtype or call.dtype)
+    terms = resolve(equation, tuple(map(len, mixed.shapes)))
+    if patterns:
+        result = _with_matrices(mixed, terms, options)
+        result = (
+            result
+            if alpha == 1
+            else dense.contract(
+                Terms((terms.output,), terms.output), [result], options._replace(path=None), alpha
+            )
+        )
+    elif epilogue is not None and not followed and beta == 0:
+        result, epilogue = _with_fused_epilogue(terms, call.operands, options, alpha, epilogue), None
+    else:
+        inner = Call("einsum", call.library, call.device, call.dtype, call.operands, None)
+        result = dense.contract_call(inner, equation, options, alpha, 0)
+    if epilogue is not None:
+        result, beta = epilogue(result if beta == 0 else result + beta * call.out), 0
+    return result if call.out is None else dense.store(result, call.out, beta)
+
+
+def _with_fused_epilogue(
+    terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: complex, epilogue: Epilogue
+) -> Tensor:
+    arrays = [value if isinstance(value, Tensor) else None for value in epilogue.arguments]
+    numbers = [0.0 if isinstance(value, Tensor) else value for value in epilogue.arguments]
+    return _fused(
+        terms.text, list(tensors), alpha, dense.encode(options), epilogue.kernel._key, arrays, numbers
+    )
+
+
+def _run_fused(
+    equation: str, tensors: Sequence[Tensor], alpha: complex, options: str, key: str, *bound: Any
+) -> Tensor:
+    arguments = [number if array is None else array for array, number in zip(*bound, strict=True)]
+    return run_mixed(
+        gather_mixed(tensors, None, unpack_epilogue((key, arguments))), equation, dense.decode(options), alpha
+    )
+
+
+_fused = operator(
+    "einsum_epilogue(str equation, Tensor[] operands, Scalar alpha, str options, str kernel, "
+    "Tensor?[] arrays, float[] numbers) -> Tensor",
+    _run_fused,
+    lambda *arguments: dense.fake(*arguments[:4]),
+)
+
+
+class _Operand:
+    """A tensor, or a matrix's values with its pattern, and a label for each mode that is longer than 1."""
+
+    def __init__(self, term: str, tensor: Tensor, pattern: Any = None) -> None:
+        self.term, self.tensor, self.pattern = term, tensor, pattern
+
+    @property
+    def shape(self) -> Sequence[int]:
+        return (self.tensor if self.pattern is None else self.pattern).shape
+
+    def times(self, x: Tensor, axis: int, summed: int) -> Tensor:
+        """The matrix applied to an axis of `x`, summing its mode `summed`."""
+        from tolva.torch import _sparse
+
+        pattern = self.pattern if summed == 1 else self.pattern.flipped()
+        with torch.autocast(x.device.type.replace("meta", "cpu"), enabled=False):
+            return _sparse.multiply("einsum", self.tensor, x, None, *pattern[:5], axis, "")
+
+    def squeezed(self) -> "_Operand":
+        term = "".join(label for label, extent in zip(self.term, self.shape, strict=True) if extent != 1)
+        return _Operand(term, self.tensor.reshape([extent for extent in self.shape if extent != 1]))
+
+
+def _outline(operands: Sequence[_Operand]) -> tuple[tuple[tuple[int, ...], ...], tuple[int | None, ...]]:
+    shapes = tuple(tuple(map(dense.example_extent, operand.shape)) for operand in operands)
+    counts = (None if o.pattern is None else dense.example_extent(o.tensor.numel()) for o in operands)
+    return shapes, tuple(counts)
+
+
+def _with_matrices(mixed: Mixed, terms: Terms, options: Options) -> Tensor:
+    from tolva.sparse._dispatch import _tensors
+
+    call, dtype = mixed.call, DTYPES[options.dtype or mixed.call.dtype]
+    patterns = {index: _tensors(call, pattern) for index, pattern in mixed.patterns.items()}
+    pairs = enumerate(zip(terms.inputs, call.operands, strict=True))
+    operands = [_Operand(term, tensor, patterns.get(index)) for index, (term, tensor) in pairs]
+    # Raises with the user's own operand numbers, which later steps no longer have.
+    _check(terms, *_outline(operands), tuple(TORCH.dtype(tensor) for tensor in call.operands), options)
+
+    for operand in operands:
+        operand.tensor = operand.tensor.to(dtype)
+    if any(extent == 0 for operand in operands for extent in operand.shape):
+        # No term is formed, so zeros without memory can stand for every operand.
+        zeros = [operand.tensor.flatten()[:0].sum().expand(operand.shape) for operand in operands]
+        return dense.contract(terms, zeros, options)
+    operands = [operand.squeezed() if operand.pattern is None else operand for operand in operands]
+    long = ({label for label, n in zip(o.term, o.shape, strict=True) if n != 1} for o in operands)
+    uses = collections.Counter(label for labels in long for label in labels)
+    output = "".join(label for label in terms.output if uses[label])
+    uses.update(set(output))
+    operands = [_without_own_label(operand, uses) for operand in operands]
+
+    result = _contract(operands, output, options).contiguous()
+    extents = dict(zip(output, result.shape, strict=True))
+    return result.reshape([extents.get(label, 1) for label in terms.output])
+
+
+@functools.lru_cache(maxsize=256)
+def _check(terms: Terms, shapes: Any, entries: Any, dtypes: Sequence[str], options: Options) -> None:
+    find_path(terms, shapes, dtypes, "cpu", options, entries)
+
+
+def _without_own_label(operand: _Operand, uses: collections.Counter[str]) -> _Operand:
+    """A matrix with a label of its own, or an extent of 1, becomes a vector by a product with ones."""
+    if operand.pattern is None:
+        return operand
+    for mode, (label, extent) in enumerate(zip(operand.term, operand.shape, strict=True)):
+        if extent == 1 or uses[label] == 1:
+            vector = operand.times(operand.tensor.new_ones(extent), 0, mode)
+            return _Operand(operand.term[1 - mode], vector).squeezed()
+    return operand
+
+
+def _contract(operands: list[_Operand], output: str, options: Options) -> Tensor:
+    terms = Terms(tuple(operand.term for operand in operands), output)
+    if all(operand.pattern is None for operand in operands):
+        return dense.contract_in_steps(terms, [operand.tensor for operand in operands], options, 1)
+    unordered = options._replace(path=None)
+    if len(operands) == 2:
+        matrix, x = operands if operands[1].pattern is None else operands[::-1]
+        return _product(matrix, x, output, unordered)
+    pending, (shapes, entries) = list(operands), _outline(operands)
+    for positions, step in split_into_steps(terms, shapes, "cpu", options, entries):
+        inputs = [pending[position] for position in positions]
+        pending = [operand for position, operand in enumerate(pending) if position not in positions]
+        alone = len(inputs) == 1 and inputs[0].pattern is not None
+        pending.append(
+            inputs[0] if alone else _Operand(step.output, _contract(inputs, step.output, unordered))
+        )
+    return pending[0].tensor
+
+
+def _product(matrix: _Operand, x: _Operand, output: str, options: Options) -> Tensor:
+    summed = int(matrix.term[1] in x.term)
+    label = matrix.term[summed]
+    term = "".join(dict.fromkeys(other for other in x.term if other == label or other in output))
+    tensor = x.tensor if term == x.term else dense.contract(Terms((x.term,), term), [x.tensor], options)
+    result = matrix.times(tensor, term.index(label), summed)
+    term = term.replace(label, matrix.term[1 - summed])
+    if sorted(term) == sorted(output):
+        return result.permute([term.index(other) for other in output])
+    return dense.contract(Terms((term,), output), [result], options)

@@ -1,0 +1,157 @@
+"""`epilogue=`."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tolva
+from backends import random_array, random_view
+
+
+def gelu(x):
+    return x * (1 + scipy.special.erf(x / np.sqrt(2))) / 2
+
+
+NAMED = {"relu": lambda x: np.maximum(x, 0), "gelu": gelu, "silu": lambda x: x * scipy.special.expit(x)}
+AFFINE = tolva.elementwise("y = tanh(x * scale + bias);", ["x", "scale", "bias"], ["y"])
+TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 2e-5, "float64": 1e-12}
+
+# One for each kind of kernel and of schedule.
+CASES = {
+    "ijk->kji": [(33, 5, 40)],
+    "ij,ij->i": [(300, 7), (300, 7)],
+    "bik,bkj->bji": [(2, 70, 19), (2, 19, 45)],
+    "ki,kj->ij": [(3000, 3), (3000, 5)],
+    "ik,k,kl,lj->ij": [(40, 9), (9,), (9, 6), (6, 33)],
+    "ik,k->ii": [(9, 4), (4,)],
+    "ak,kb->ab": [(3, 0), (0, 4)],
+}
+
+
+def exact(equation, operands):
+    inputs, output = equation.split("->")
+    result = np.einsum(f"{inputs}->{''.join(dict.fromkeys(output))}", *(x.astype(float) for x in operands))
+    return np.diag(result) if output == "ii" else result
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_named_epilogues(backend, rng, name):
+    a, b = random_array(rng, (5, 7), "float32"), random_array(rng, (7, 3), "float32")
+    result = tolva.einsum("ik,kj", backend.array(a), backend.array(b), alpha=0.5, epilogue=name)
+    np.testing.assert_allclose(backend.numpy(result), NAMED[name](exact("ik,kj->ij", [a, b]) / 2), atol=1e-5)
+
+
+@pytest.mark.parametrize("equation", CASES)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_it_follows_alpha_and_beta(device_backend, rng, equation, dtype):
+    operands = [random_view(rng, random_array(rng, shape, dtype)) for shape in CASES[equation]]
+    product = exact(equation, operands)
+    scale = 1 / (1 + float(np.abs(product).max()))
+    before, bias = random_array(rng, product.shape, dtype), random_array(rng, product.shape[-1:], "float32")
+    out = device_backend.array(random_view(rng, before))
+    epilogue = AFFINE.bind(scale=scale, bias=device_backend.array(bias))
+    tolva.einsum(equation, *map(device_backend.array, operands), out=out, alpha=2, beta=-1, epilogue=epilogue)
+    expected = np.tanh((2 * product - before) * scale + bias)
+    np.testing.assert_allclose(device_backend.numpy(out), expected, atol=TOLERANCES[dtype])
+
+
+def test_it_sees_the_sum_before_rounding(device_backend):
+    ones = device_backend.array(np.ones(2049, np.float16))
+    excess = tolva.elementwise("y = x - 2048;", ["x"], ["y"])
+    assert device_backend.numpy(tolva.einsum("i,i->", ones, ones, epilogue=excess)) == 1
+
+
+def test_it_may_read_out_and_bind_many_arrays(device_backend, rng):
+    a, b, *terms = (random_array(rng, (20, 20), "float32") for _ in range(8))
+    kernel = tolva.elementwise("y = x + p + q + r + s + t + u;", "x p q r s t u", "y")
+    x, y, *bound = map(device_backend.array, [a, b, *terms])
+    tolva.einsum("ik,kj", x, y, out=bound[0], epilogue=kernel.bind(*bound))
+    np.testing.assert_allclose(device_backend.numpy(bound[0]), a @ b + sum(terms), atol=1e-4)
+
+
+def test_a_plan_fuses_it_and_reads_its_arrays_at_each_call(rng):
+    a, b, bias = rng.standard_normal((64, 8)), rng.standard_normal((8, 32)), np.zeros(32)
+    plan = tolva.plan("ik,kj", a, b, epilogue=AFFINE.bind(scale=1, bias=bias))
+    assert len(str(plan).splitlines()) == 2
+    assert "epilogue(" in str(plan)
+    bias += 1
+    for each in (plan, pickle.loads(pickle.dumps(plan))):
+        np.testing.assert_allclose(each(a, b), np.tanh(a @ b + 1))
+    with pytest.raises(ValueError, match=r"operand 1 has shape \(8, 32\)"):
+        plan(a, b[:, :3])
+
+
+def test_bound_arrays_do_not_decide_the_type():
+    x = np.ones(3, np.float16)
+    assert tolva.einsum("i->i", x, epilogue=AFFINE.bind(2, np.ones(3))).dtype == np.float16
+
+
+@pytest.mark.parametrize(
+    ("dtype", "epilogue", "error", "message"),
+    [
+        ("float32", "tanh", ValueError, "'relu', 'gelu', 'silu'"),
+        ("float32", np.tanh, TypeError, "elementwise kernel"),
+        ("float32", AFFINE, ValueError, "bind"),
+        ("float32", AFFINE.bind(1, np.ones((2, 3))), ValueError, "broadcast"),
+        ("int32", "relu", TypeError, "floating"),
+        ("complex64", "relu", TypeError, "floating"),
+    ],
+)
+def test_refusals_leave_out_alone(dtype, epilogue, error, message):
+    out = np.full(3, 7, dtype)
+    with pytest.raises(error, match=f"einsum: .*{message}"):
+        tolva.einsum("i->i", np.ones(3, dtype), out=out, epilogue=epilogue)
+    assert (out == 7).all()
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def layer(x, w, bias):
+    return tolva.einsum("bi,oi->bo", x, w, epilogue=AFFINE.bind(scale=0.5, bias=bias))
+
+
+def layer_inputs(torch, device, dtype):
+    torch.manual_seed(0)
+    return [torch.randn(shape, dtype=dtype, device=device) for shape in [(3, 4), (2, 4), (2,)]]
+
+
+def test_derivatives_reach_operands_and_bound_tensors(torch, torch_device):
+    inputs = [x.requires_grad_() for x in layer_inputs(torch, torch_device, torch.float64)]
+    assert torch.autograd.gradcheck(layer, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(layer, inputs, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        lambda bias: layer(inputs[0].detach(), inputs[1].detach(), bias), inputs[2:]
+    )
+    with pytest.raises(ValueError, match="out= does not go with gradients"):
+        tolva.einsum(
+            "i->i", inputs[2].detach(), out=torch.empty_like(inputs[2]), epilogue=AFFINE.bind(1, inputs[2])
+        )
+
+
+def test_vmap_and_autocast(torch, torch_device):
+    x, w, bias = layer_inputs(torch, torch_device, torch.float32)
+    expected = torch.tanh(x @ w.T / 2 + bias)
+    torch.testing.assert_close(torch.func.vmap(layer, (0, None, None))(x[:, None], w, bias)[:, 0], expected)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        for weight in (w, w.clone().requires_grad_()):
+            torch.testing.assert_close(layer(x, weight, bias), expected.bfloat16(), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_compiled(torch, torch_device, training):
+    def both(x, w, bias):
+        return layer(x, w, bias) + plan(x, w)
+
+    inputs = [x.requires_grad_(training) for x in layer_inputs(torch, torch_device, torch.float32)]
+    x, w, bias = inputs
+    plan = tolva.plan("bi,oi->bo", x, w, epilogue="gelu")
+    result = torch.compile(both, fullgraph=True, backend="aot_eager")(*inputs)
+    expected = torch.tanh(x @ w.T / 2 + bias) + torch.nn.functional.gelu(x @ w.T)
+    torch.testing.assert_close(result, expected)
+    if training:
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), inputs) for y in (result, expected)))
