@@ -45,7 +45,7 @@ def broadcast_shapes(operation: str, shapes: Sequence[Sequence[int]]) -> torch.S
 
 def fake_results(call: Call, layouts: Sequence[Layout]) -> list[Tensor]:
     return [
-        torch.empty_permuted(shape, order or range(len(shape)), dtype=DTYPES[dtype], device=call.device)
+        torch.empty_permuted(shape, order or [*range(len(shape))], dtype=DTYPES[dtype], device=call.device)
         for shape, dtype, order in layouts
     ]
 
