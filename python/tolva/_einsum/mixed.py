@@ -59,7 +59,7 @@ def is_sparse(value: Any) -> bool:
     if type(value) is np.ndarray:
         return False
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        return value.layout is not torch.strided
+        return value.layout is not torch.strided and "sparse" in str(value.layout)
     return hasattr(value, "nnz")
 
 
