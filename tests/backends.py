@@ -131,6 +131,16 @@ class CuPy(Backend):
     def upload(self, values):
         return self.cupy.asarray(values)
 
+    def numpy(self, array):
+        """Copies the memory that a view spans, since get() would compile a kernel for it."""
+        assert isinstance(array, self.cupy.ndarray)
+        if array.flags.c_contiguous:
+            return super().numpy(array)
+        reach = [(extent - 1) * step for extent, step in zip(array.shape, array.strides, strict=True)]
+        before, size = -sum(min(part, 0) for part in reach), sum(map(abs, reach)) + array.itemsize
+        memory = self.cupy.ndarray((size,), np.uint8, array.data - before).get()
+        return np.array(np.ndarray(array.shape, array.dtype, memory, before, array.strides))
+
     def strided(self, memory, offset, shape, strides):
         size = memory.itemsize
         return self.cupy.ndarray(

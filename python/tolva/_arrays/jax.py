@@ -4,7 +4,8 @@ JAX does not lend its compute stream, so on a GPU a call waits for its operands 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tolva import _core
-from tolva._arrays.dtypes import name_of, numpy_dtype
+from tolva._arrays.dtypes import ITEM_SIZES, name_of, numpy_dtype
 from tolva._arrays.library import Array, Library, device_index, register
 from tolva._arrays.numpy import aligned_empty
 
@@ -24,13 +25,14 @@ def _jax_device(device: str) -> Any:
     return next(d for d in jax.local_devices(backend="cuda") if d.local_hardware_id == device_index(device))
 
 
-@functools.cache
-def _allocator(device: str) -> Callable[..., Array]:
+_zeros = jax.jit(lambda shape, dtype: jnp.zeros(shape, dtype), static_argnums=(0, 1))
+
+
+def _allocate(shape: Sequence[int], dtype: str, device: str) -> Array:
     """The result of a compiled function is a new buffer that nothing else refers to, so it may be written."""
-    placement = jax.sharding.SingleDeviceSharding(_jax_device(device))
-    return jax.jit(
-        lambda shape, dtype: jnp.zeros(shape, dtype), static_argnums=(0, 1), out_shardings=placement
-    )
+    place = _jax_device(device)
+    with jax.core.eval_context(), jax.default_device(place):
+        return jax.device_put(_zeros(tuple(shape), numpy_dtype(dtype)), place).block_until_ready()
 
 
 class Jax(Library):
@@ -43,7 +45,7 @@ class Jax(Library):
         device, *others = array.devices()
         if others:
             raise ValueError(f"a JAX array must be on one device, but this is on {len(others) + 1}")
-        if device.platform not in ("cpu", "gpu"):
+        if device.platform not in ("cpu", "gpu", "cuda"):
             raise ValueError(f"only CPU and CUDA arrays are supported, not those on {device}")
         return "cpu" if device.platform == "cpu" else f"cuda:{device.local_hardware_id}"
 
@@ -53,7 +55,7 @@ class Jax(Library):
         return _core.View.from_dlpack(array.block_until_ready().__dlpack__())
 
     def from_numpy(self, array: np.ndarray, device: str) -> Array:
-        with jax.ensure_compile_time_eval():
+        with jax.core.eval_context():
             return jax.device_put(array, _jax_device(device), may_alias=True)
 
     def promote(self, arrays: Sequence[Array]) -> str:
@@ -67,9 +69,12 @@ class Jax(Library):
             raise TypeError(f"JAX has no {dtype} unless jax_enable_x64 is set")
         if device == "cpu":
             return aligned_empty(shape, dtype)  # JAX takes over aligned memory without a copy.
+        # XLA would compile first, and then wait for memory to come free.
+        limit = (_jax_device(device).memory_stats() or {}).get("bytes_limit", math.inf)
+        if math.prod(shape) * ITEM_SIZES[dtype] > limit:
+            raise MemoryError(f"JAX may use {limit / 2**30:.3g} GiB")
         try:
-            with jax.ensure_compile_time_eval():
-                return _allocator(device)(tuple(shape), numpy_dtype(dtype)).block_until_ready()
+            return _allocate(shape, dtype, device)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if "RESOURCE_EXHAUSTED" in str(error):
                 raise MemoryError(str(error)) from None

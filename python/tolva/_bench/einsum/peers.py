@@ -82,12 +82,10 @@ class Jax:
             result, pull_back = jax.vjp(forward, *arrays[:-1])
             return result, pull_back(arrays[-1])
 
-        placement = jax.sharding.SingleDeviceSharding(self._device)
         terms = case.inputs + [case.output] * with_backward
-        arguments = [
-            jax.ShapeDtypeStruct(case.shape(t), numpy_dtype(case.dtype), sharding=placement) for t in terms
-        ]
-        return jax.jit(both if with_backward else forward).lower(*arguments).compile()
+        arguments = [jax.ShapeDtypeStruct(case.shape(term), numpy_dtype(case.dtype)) for term in terms]
+        with jax.default_device(self._device):
+            return jax.jit(both if with_backward else forward).lower(*arguments).compile()
 
     def work(self, compiled: Callable[[], Callable[..., Any]], operands: Sequence[Array]) -> Work:
         """Any failure, including one in compiling, is raised by the first call."""
