@@ -54,6 +54,7 @@ void bind_all(nb::module_& module) {
   add("einsum", bind_einsum);
   add("cuda", bind_cuda);
   add("kernel", bind_kernel);
+  add("linalg", bind_linalg);
 }
 
 }  // namespace

@@ -85,6 +85,18 @@ TOLVA_DEVICE float approximate_reciprocal(float value) {
   return result;
 }
 
+/// 1 / sqrt(value) to 22 bits, for a normal positive number.
+TOLVA_DEVICE float estimate_inverse_root(float value) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+/// Likewise, to 20 bits.
+TOLVA_DEVICE double estimate_inverse_root(double value) {
+  asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(value));
+  return value;
+}
+
 TOLVA_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }

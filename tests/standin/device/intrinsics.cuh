@@ -52,6 +52,9 @@ TOLVA_DEVICE void store_whole(Unit* target, Unit value) {
 
 inline char* dynamic_shared() { return standin_dynamic_shared; }
 
+inline float estimate_inverse_root(float value) { return rsqrt(value) * (1 + 0x1p-22F); }
+inline double estimate_inverse_root(double value) { return rsqrt(value) * (1 + 0x1p-20); }
+
 inline float half_bits_to_float(unsigned short bits) { return standin_half_to_float(bits); }
 
 inline unsigned short float_to_half_bits(float value) { return standin_float_to_half(value); }

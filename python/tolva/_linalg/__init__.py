@@ -1,0 +1,1 @@
+"""What tolva.linalg is made of."""

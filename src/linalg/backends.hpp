@@ -1,0 +1,41 @@
+// What each device offers: tolva's own solver, a vendor's for large matrices, and the entry-wise steps.
+#pragma once
+
+#include "linalg/call.hpp"
+
+namespace tolva::detail::linalg {
+
+void solve_on_cpu(const Problem& problem, Types types);
+void solve_on_gpu(Call& call, const Problem& problem, Types types);
+
+void write_on_cpu(const Entries& entries, DType type);
+void write_on_gpu(Entries entries, DType type, cuda::Stream stream);
+
+/// Dense column-major matrices of unit size, for a vendor's solver, which overwrites `a`.
+struct DenseProblem {
+  int rows = 0;
+  int columns = 0;
+  bool hermitian = false;
+  bool vectors = false;
+  bool full = false;
+  Stack a;  ///< Becomes the eigenvectors.
+  Stack values;
+  Stack left;
+  Stack right;   ///< v^H from LAPACK and v from cuSOLVER.
+  Stack status;  ///< An int32 that is 0 on success.
+};
+
+/// The start of one matrix, or null.
+inline void* at(const Stack& stack, std::int64_t matrix) {
+  if (stack.data == nullptr) return nullptr;
+  return static_cast<std::byte*>(stack.data) + matrix * stack.strides[0] * item_size(stack.dtype);
+}
+
+/// Whether the vendor's solver is at hand and the faster one for the problem.
+bool prefers_lapack(const Problem& problem, DType type);
+bool prefers_cusolver(const Problem& problem, cuda::Stream stream);
+
+void solve_by_lapack(const DenseProblem& dense);
+void solve_by_cusolver(Call& call, const DenseProblem& dense);
+
+}  // namespace tolva::detail::linalg

@@ -1,0 +1,60 @@
+// What the solver needs of a GPU. Include "linalg/solver/number.cuh".
+#pragma once
+
+#include "cuda/device/prelude.cuh"
+
+#define TOLVA_ISA_NAMESPACE gpu
+#define TOLVA_STEP TOLVA_DEVICE
+
+// With TOLVA_FIXED_SIZE every loop of the solver is unrolled, so that a matrix can live in registers.
+#ifdef TOLVA_FIXED_SIZE
+#define TOLVA_LOOP _Pragma("unroll")
+#define TOLVA_CHAIN _Pragma("unroll")
+#else
+#define TOLVA_FIXED_SIZE 0
+#define TOLVA_LOOP _Pragma("unroll 1")
+// A loop that waits on its own last step, and gains by overlapping two.
+#define TOLVA_CHAIN _Pragma("unroll 2")
+#endif
+
+namespace tolva::detail::linalg {
+inline namespace gpu {
+
+inline constexpr bool fixed_size = TOLVA_FIXED_SIZE;
+/// Long sums are spread over threads instead.
+inline constexpr int sum_block = 0;
+
+template <class R>
+inline constexpr bool has_lanes = false;
+template <class R>
+using LaneOf = R;
+
+TOLVA_DEVICE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
+TOLVA_DEVICE double not_a_number() { return __longlong_as_double(0x7ff8000000000000LL); }
+
+TOLVA_DEVICE bool any(bool flag) { return flag; }
+TOLVA_DEVICE float magnitude(float value) { return fabsf(value); }
+TOLVA_DEVICE double magnitude(double value) { return fabs(value); }
+TOLVA_DEVICE float root(float value) { return sqrtf(value); }
+TOLVA_DEVICE double root(double value) { return sqrt(value); }
+
+/// 1 / sqrt(value) to within rounding, for a normal positive number. The library's version branches for the
+/// others, which would stall the recurrence that every rotation waits on.
+template <class R>
+TOLVA_DEVICE R inverse_root(R value) {
+  const R guess = device::estimate_inverse_root(value);
+  const R error = R(1) - value * guess * guess;
+  if constexpr (sizeof(R) == 4) return guess + R(0.5) * guess * error;
+  return guess + guess * error * (R(0.5) + R(0.375) * error);
+}
+
+/// The largest power of two that a normal positive number reaches.
+TOLVA_DEVICE float leading_power(float value) {
+  return __uint_as_float(__float_as_uint(value) & 0x7f800000U);
+}
+TOLVA_DEVICE double leading_power(double value) {
+  return __longlong_as_double(__double_as_longlong(value) & 0x7ff0000000000000LL);
+}
+
+}  // namespace gpu
+}  // namespace tolva::detail::linalg

@@ -1,0 +1,24 @@
+// Decompositions of stacks that have been checked.
+#pragma once
+
+#include <optional>
+
+#include "linalg/call.hpp"
+
+namespace tolva::detail::linalg {
+
+/// Where the results go. Their extents say how many values are kept and whether an SVD is full.
+struct Factors {
+  Stack values;
+  std::optional<Stack> left;
+  std::optional<Stack> right;
+  std::optional<Stack> info;
+};
+
+/// `settings` has the options of a Problem, and the rest of it is filled in here.
+void decompose(Call& call, Stack a, Factors factors, Problem settings);
+
+/// The options when a caller has none.
+inline Problem default_settings(Reading reading) { return {.max_sweeps = 100, .reading = reading}; }
+
+}  // namespace tolva::detail::linalg

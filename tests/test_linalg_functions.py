@@ -1,0 +1,141 @@
+"""Matrix functions, the polar factor and the adjoints, without autograd."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+from backends import random_array, random_view
+from spectra import adjoint, hermitian, orthogonality_ratio, run, wide, with_spectrum
+from tolva import linalg
+
+FUNCTIONS = {
+    "sqrtmh": (linalg.sqrtmh, scipy.linalg.sqrtm),
+    "inv_sqrtmh": (linalg.inv_sqrtmh, lambda a: np.linalg.inv(scipy.linalg.sqrtm(a))),
+    "logmh": (linalg.logmh, scipy.linalg.logm),
+    "expmh": (linalg.expmh, scipy.linalg.expm),
+    "powmh": (lambda a: linalg.powmh(a, -1.7), lambda a: scipy.linalg.fractional_matrix_power(a, -1.7)),
+}
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (12, "complex128"), (130, "complex64")])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_act_on_the_hermitian_part(device_backend, rng, name, n, dtype):
+    if n > 100 and (device_backend.name == "stand-in" or name != "sqrtmh"):
+        pytest.skip("one large case is enough")
+    ours, reference = FUNCTIONS[name]
+    a, noise = with_spectrum(rng, rng.uniform(0.5, 2, (2, n)), dtype), random_array(rng, (2, n, n), dtype)
+    result = run(device_backend, ours, a + (noise - adjoint(noise)) / 8)
+    assert result.dtype == a.dtype
+    expected = [reference(x) for x in a.astype("complex128")]
+    np.testing.assert_allclose(result, expected, rtol=0, atol=400 * np.finfo(dtype).eps)
+
+
+def test_negative_eigenvalues(device_backend, rng):
+    points = random_array(rng, (50, 12, 3), "float32")
+    covariance = points @ adjoint(points)
+    assert (run(device_backend, linalg.eigvalsh, covariance) < 0).any()
+    root = run(device_backend, linalg.sqrtmh, covariance)
+    np.testing.assert_allclose(root @ root, covariance, atol=1e-4)
+
+    a = np.diag(np.float32([-1, 1e-6, 4]))
+    assert np.isnan(run(device_backend, linalg.sqrtmh, a)).all()
+    np.testing.assert_allclose(run(device_backend, linalg.powmh, a, 3), a**3, rtol=1e-6)
+    np.testing.assert_allclose(run(device_backend, linalg.inv_sqrtmh, a, 0.25), np.diag([2, 2, 0.5]))
+
+
+def test_functions_of_half_types_and_bad_matrices(backend):
+    a = np.float16([[[4, 0], [0, 9]], [[1, np.nan], [0, 1]]])
+    for function, expected in ((linalg.sqrtmh, [[2, 0], [0, 3]]), (linalg.polar, np.eye(2))):
+        result = run(backend, function, a)
+        assert result.dtype == a.dtype
+        assert (result[0] == expected).all()
+        assert np.isnan(result[1]).all()
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (12, 5), (5, 12)], ids=str)
+def test_polar(device_backend, rng, shape):
+    a = random_array(rng, (4, *shape), "complex128")
+    expected = [scipy.linalg.polar(x)[0] for x in a]
+    np.testing.assert_allclose(run(device_backend, linalg.polar, a), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 12, 130])
+def test_polar_as_a_rotation(device_backend, rng, n):
+    if n > 100 and device_backend.name == "stand-in":
+        pytest.skip("left to a real GPU")
+    a = random_array(rng, (12, n, n), "float32")
+    a[0], a[1, 0] = 0, 0
+    q = run(device_backend, linalg.polar, a, True)
+    assert orthogonality_ratio(q) < 10
+    np.testing.assert_allclose(np.linalg.det(wide(q)), 1, rtol=1e-3)
+    s = np.linalg.svd(wide(a), compute_uv=False)
+    best = s.sum(-1) - 2 * s[:, -1] * (np.linalg.det(wide(a)) < 0)
+    np.testing.assert_allclose((wide(q) * a).sum((1, 2)), best, rtol=2e-6, atol=1e-6)
+
+
+def assert_is_gradient(rng, gradient, loss, a, direction=None):
+    direction = random_array(rng, a.shape, a.dtype.name) if direction is None else direction
+    expected = (loss(a + 1e-6 * direction) - loss(a - 1e-6 * direction)) / 2e-6
+    np.testing.assert_allclose(np.vdot(gradient, direction).real, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_eigh_backward(device_backend, rng, dtype):
+    a, weights = hermitian(rng, (2, 5, 5), dtype), rng.standard_normal((2, 6, 5))
+
+    def loss(a):
+        w, v = np.linalg.eigh(a)
+        return (weights[:, 0] * w).sum() + (weights[:, 1:] * abs(v) ** 2).sum()
+
+    w, v = np.linalg.eigh(a)
+    arguments = (random_view(rng, x) for x in (w, v, weights[:, 0], 2 * weights[:, 1:] * v))
+    gradient = run(device_backend, linalg.eigh_backward, *arguments)
+    np.testing.assert_allclose(gradient, adjoint(gradient), atol=1e-12)
+    assert_is_gradient(rng, gradient, loss, a, hermitian(rng, a.shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("form", ["thin", "full", "truncated"])
+@pytest.mark.parametrize("shape", [(4, 4), (6, 4), (3, 5)], ids=str)
+def test_svd_backward(device_backend, rng, shape, form, dtype):
+    a, target = random_array(rng, (2, 2, *shape), dtype)
+    k = 2 if form == "truncated" else min(shape)
+
+    def factors(a):
+        u, s, vh = np.linalg.svd(a, form == "full")
+        return (u, s, vh) if form == "full" else (u[..., :k], s[..., :k], vh[:, :k])
+
+    # The added vectors share their weights, since any basis of their span would do.
+    u, s, vh = factors(a)
+    left = rng.standard_normal((2, shape[0], k + 1))[..., np.minimum(range(u.shape[-1]), k)]
+    right = rng.standard_normal((2, k + 1, shape[1]))[:, np.minimum(range(vh.shape[-2]), k)]
+
+    def loss(a):
+        u, s, vh = factors(a)
+        joint = np.vdot(target, u[..., :k] @ vh[:, :k]).real
+        return (left * abs(u) ** 2).sum() + (s**2).sum() + (right * abs(vh) ** 2).sum() + joint
+
+    grad_u, grad_vh = 2 * left * u, 2 * right * vh
+    grad_u[..., :k] += target @ adjoint(vh[:, :k])
+    grad_vh[:, :k] += adjoint(u[..., :k]) @ target
+    assert_is_gradient(
+        rng, run(device_backend, linalg.svd_backward, a, u, s, vh, grad_u, 2 * s, grad_vh), loss, a
+    )
+    alone = run(device_backend, linalg.svd_backward, a, u, s, vh, None, 2 * s)
+    assert_is_gradient(rng, alone, lambda a: (factors(a)[1] ** 2).sum(), a)
+
+
+@pytest.mark.parametrize("spectrum", [[1, 1, 1], [0, 0, 0], [0, 0, 3], [1, 2, 2]], ids=str)
+def test_adjoints_stay_small_at_ties(device_backend, rng, spectrum):
+    a = with_spectrum(rng, [spectrum] * 100, "float32")
+    grad = random_array(rng, a.shape, "float32")
+    w, v = run(device_backend, linalg.eigh, a)
+    assert np.abs(run(device_backend, linalg.eigh_backward, w, v, None, grad)).max() < 10
+    u, s, vh = run(device_backend, linalg.svd, a)
+    assert np.abs(run(device_backend, linalg.svd_backward, a, u, s, vh, grad, None, grad)).max() < 20
+
+
+def test_adjoints_promote_and_take_no_gradient(backend, rng):
+    w, v = linalg.eigh(hermitian(rng, (3, 3), "float32"))
+    assert run(backend, linalg.eigh_backward, w, v, np.ones(3)).dtype == np.float64
+    assert not run(backend, linalg.eigh_backward, w, v).any()
