@@ -141,7 +141,7 @@ std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longes
       const int odd_part = side / (side & -side);
       const bool divides = loop.extent % side == 0 && loop.extent <= (side % 4 == 0 ? 96 : 48);
       const bool covers = side % 8 == 0 && odd_part <= 5 && side >= loop.extent && side < loop.extent * 3 / 2;
-      const bool thirds = odd_part == 3 && side >= 48;
+      const bool thirds = odd_part == 3 && side >= 48 && (loop.extent % side == 0 || loop.extent >= 2048);
       if (odd_part == 1 || (large && (divides || thirds || (covers && loop.extent <= 96))))
         list.push_back(side);
     }

@@ -42,6 +42,12 @@ std::vector<Problem> repack_small_inputs(Problem& problem) {
   return copies;
 }
 
+struct Found {
+  /// What the search saw. Choosing by it keeps one kernel over a range of sizes.
+  double rounded_cycles;
+  Candidate candidate;
+};
+
 struct Start {
   int sum_registers;
   int rows;
@@ -49,7 +55,7 @@ struct Start {
 };
 
 void search(const Problem& problem, Engine engine, const std::vector<Problem>& copies, bool thorough,
-            Candidates& candidates) {
+            std::vector<Found>& found) {
   // Each copy is also one more kernel to compile, so it must gain more than it costs to run.
   double copy_cycles = launch_cycles * static_cast<double>(copies.size());
   for (const Problem& copy : copies) copy_cycles += side_pass_cycles(copy.total_bytes(), *problem.device);
@@ -67,28 +73,30 @@ void search(const Problem& problem, Engine engine, const std::vector<Problem>& c
     DirectModel model(problem, engine, start.sum_registers);
     DirectShape shape;
     Box box = model.start(start.rows, start.columns, depth);
-    refine_box(box, sides, [&](const Box& trial) { return model.evaluate(trial, rounded, shape); });
+    const double rounded_cycles =
+        refine_box(box, sides, [&](const Box& trial) { return model.evaluate(trial, rounded, shape); });
     const double cycles = model.evaluate(box, problem, shape);
     if (cycles == impossible ||
         !seen.emplace(box, shape.tiling.row_repeats, shape.tiling.column_repeats).second)
       continue;
     shape.box = box;
-    candidates.push_back({cycles + copy_cycles, [=](Schedule& schedule) {
-                            for (const Problem& copy : copies) schedule_side_pass(copy, schedule);
-                            schedule_direct(problem, engine, shape, schedule);
-                          }});
+    found.push_back({rounded_cycles + copy_cycles, {cycles + copy_cycles, [=](Schedule& schedule) {
+                                                      for (const Problem& copy : copies)
+                                                        schedule_side_pass(copy, schedule);
+                                                      schedule_direct(problem, engine, shape, schedule);
+                                                    }}});
   }
 }
 
 void search_engines(const Problem& problem, const std::vector<Problem>& copies, bool thorough,
-                    Candidates& candidates) {
+                    std::vector<Found>& found) {
   const Problem swapped = swap_inputs(problem);
   const Order out = problem.order(slot_out);
   const bool columns_lead = !out.empty() && group_of(problem.loops[out.front()]) == Group::column;
   for (const Engine engine : engines(problem)) {
     // A thread's sums are adjacent along rows in the scalar engine, which suits an output that is too.
-    if (engine != Engine::scalar || !columns_lead) search(problem, engine, copies, thorough, candidates);
-    if (engine != Engine::scalar || columns_lead) search(swapped, engine, copies, thorough, candidates);
+    if (engine != Engine::scalar || !columns_lead) search(problem, engine, copies, thorough, found);
+    if (engine != Engine::scalar || columns_lead) search(swapped, engine, copies, thorough, found);
   }
 }
 
@@ -96,11 +104,18 @@ void search_engines(const Problem& problem, const std::vector<Problem>& copies, 
 
 void propose_direct(const Problem& problem, bool thorough, Candidates& candidates) {
   if (!problem.has(slot_b) || !factors_fit_inputs(problem) || problem.order(slot_out).empty()) return;
-  search_engines(problem, {}, thorough, candidates);
-  if (memory_cycles(problem.total_bytes(), *problem.device) < 6 * launch_cycles) return;
-  Problem repacked = problem;
-  const std::vector<Problem> copies = repack_small_inputs(repacked);
-  if (!copies.empty()) search_engines(repacked, copies, thorough, candidates);
+  std::vector<Found> found;
+  search_engines(problem, {}, thorough, found);
+  if (memory_cycles(problem.total_bytes(), *problem.device) > 6 * launch_cycles) {
+    Problem repacked = problem;
+    const std::vector<Problem> copies = repack_small_inputs(repacked);
+    if (!copies.empty()) search_engines(repacked, copies, thorough, found);
+  }
+  std::ranges::stable_sort(found, {}, &Found::rounded_cycles);
+  for (Found& way : found) {
+    candidates.push_back(std::move(way.candidate));
+    if (!thorough) break;
+  }
 }
 
 }  // namespace tolva::detail::einsum::gpu

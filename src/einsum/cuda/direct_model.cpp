@@ -142,8 +142,8 @@ bool DirectModel::count_work(const Box& box, double steps, DirectShape& shape) c
     const double accesses = elements * times / (32 * width);
     if (!in_step_[slot])
       work.load_store_cycles += (depth_major_[slot] && in_step_[1 - slot] ? 14 : 4) * accesses;
-    // Where the inputs disagree on the order of the sum, the rest of a cache line is wanted much later.
-    if (depth_major_[slot] && !in_step_[slot]) work.read_runs += 8 * tensor.bytes() / tensor.run_bytes(box);
+    // Along the sum, the rest of a cache line is wanted only by a later step.
+    if (depth_major_[slot] && steps > 1) work.read_runs += tensor.bytes() / tensor.run_bytes(box);
     // Pieces too small for an asynchronous copy pass through registers, as factors do.
     const int waits = factors_[slot] + (width * tensor.item_bytes() < 4 ? 1 : 0);
     work.round_trips += waits * steps * 0.7;
