@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "casters.hpp"
+#include "core/function_ref.hpp"
 #include "cpu/memory.hpp"
 #include "tolva/einsum.hpp"
 
@@ -55,31 +56,54 @@ void make_plan(Plan* self, const Equation& equation, const Operands& views, cons
   new (self) Plan(equation, with_matrices(views, matrices), with_epilogue(options, epilogue));
 }
 
-/// A whole call on arrays of one type and device, into `empty(shape)`. Gives None for any other arrays.
-nb::object quick(const Equation& equation, const nb::tuple& arrays, nb::handle empty,
-                 const EinsumOptions& options, const Context& context) {
-  Operands operands(arrays.size());
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (!read_array(arrays[i], operands[i])) return nb::none();
-    if (operands[i].dtype != operands[0].dtype || operands[i].device != operands[0].device) return nb::none();
-  }
-  const Dims shape = einsum_shape(equation, operands);
-  if (options.dtype.value_or(operands[0].dtype) != operands[0].dtype) return nb::none();
+// The short cuts: a whole call on arrays of one type and device. `destination` is `out`, or a function from a
+// shape to a new array. They give None for anything else, which the general path then serves or refuses.
 
+bool read_uniform(const nb::tuple& arrays, Operands& operands) {
+  operands.resize(arrays.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!read_array(arrays[i], operands[i])) return false;
+    if (operands[i].dtype != operands[0].dtype || operands[i].device != operands[0].device) return false;
+  }
+  return !operands.empty();
+}
+
+nb::object fill(nb::handle destination, const Dims& shape, Device device,
+                detail::FunctionRef<void(const TensorView& out)> run) {
+  const bool is_new = PyCallable_Check(destination.ptr()) != 0;
   nb::object result;
   try {
-    result = empty(to_tuple(shape));
+    result = is_new ? destination(to_tuple(shape)) : nb::borrow(destination);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    return nb::none();  // The general path says what does not fit.
+    return nb::none();
   }
-  const TensorView out = to_view(result);
+  TensorView out;
+  if (!read_array(result, out) || out.conj || out.device != device) return nb::none();
   const ReleasedGil released;
-  if (!out.device.is_cuda() && out.rank() > 0 && std::ranges::min(shape) > 0) {
+  if (is_new && !device.is_cuda() && out.rank() > 0 && std::ranges::min(shape) > 0) {
     detail::cpu::advise_huge_pages(out.data, out.shape[0] * out.strides[0] * item_size(out.dtype));
   }
-  einsum(equation, operands, out, 1, 0, options, context);
+  run(out);
   return result;
+}
+
+nb::object quick_einsum(const Equation& equation, const nb::tuple& arrays, nb::handle destination,
+                        const Context& context, const EinsumOptions& options) {
+  Operands operands;
+  if (!read_uniform(arrays, operands)) return nb::none();
+  if (options.dtype.value_or(operands[0].dtype) != operands[0].dtype) return nb::none();
+  return fill(destination, einsum_shape(equation, operands), operands[0].device,
+              [&](const TensorView& out) { einsum(equation, operands, out, 1, 0, options, context); });
+}
+
+/// A plan has options of its own.
+nb::object quick_plan(const Plan& plan, const nb::tuple& arrays, nb::handle destination,
+                      const Context& context, const EinsumOptions& /*options*/) {
+  Operands operands;
+  if (!read_uniform(arrays, operands) || plan.dtype() != operands[0].dtype) return nb::none();
+  return fill(destination, plan.shape(), operands[0].device,
+              [&](const TensorView& out) { plan.run(operands, out, 1, 0, context); });
 }
 
 void bind_equation(nb::module_& module) {
@@ -90,6 +114,7 @@ void bind_equation(nb::module_& module) {
              new (self) Equation(std::move(inputs), std::move(output));
              self->names = std::move(names);
            })
+      .def("quick", quick_einsum)
       .def("resolve",
            [](const Equation& equation, const std::vector<int>& ranks) {
              Equation resolved = equation.resolve(ranks);
@@ -131,6 +156,7 @@ void bind_plan(nb::module_& module) {
              const Context& context) { plan.run(operands, out, alpha, beta, context); },
           WithoutGil())
       .def("shape", [](const Plan& plan) { return to_tuple(plan.shape()); })
+      .def("quick", quick_plan)
       .def("path", &Plan::path)
       .def("flops", &Plan::flops)
       .def(
@@ -144,7 +170,6 @@ void bind_einsum(nb::module_& module) {
   bind_equation(module);
   bind_options(module);
   bind_plan(module);
-  module.def("quick", quick);
   module.def("run_mixed", run_mixed, "equation"_a, "operands"_a, "options"_a, "matrices"_a,
              "epilogue"_a.none(), "out"_a, "alpha"_a, "beta"_a, "context"_a, WithoutGil());
   module.def(

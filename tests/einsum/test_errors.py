@@ -83,13 +83,14 @@ def test_a_result_too_large_for_memory(backend, equation):
         tolva.einsum(equation, vector, vector, vector)
 
 
-def test_a_plan_refuses_other_operands():
-    plan = tolva.plan("ik,kj", A, B)
-    with pytest.raises(ValueError, match=r"operand 1 has shape \(4, 3\), not \(4, 2\)"):
+@pytest.mark.parametrize("options", [{}, {"alpha": 2}])
+def test_a_plan_refuses_other_operands(options):
+    plan = tolva.plan("ik,kj", A, B, **options)
+    with pytest.raises(ValueError, match=r"is for shape \(4, 3\) in operand 1 but got \(4, 2\)"):
         plan(A, A.T)
-    with pytest.raises(TypeError, match="operand 0 has type float64, not float32"):
-        plan(A.astype(np.float32), B)
-    with pytest.raises(ValueError, match="for 2 operands, not 1"):
+    with pytest.raises(TypeError, match="is for float64 in operand 0 but got float32"):
+        plan(A.astype(np.float32), B.astype(np.float32))
+    with pytest.raises(ValueError, match="is for 2 operands but got 1"):
         plan(A)
 
 

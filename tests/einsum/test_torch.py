@@ -99,9 +99,19 @@ def test_out_does_not_go_with_gradients():
         assert_close(tolva.einsum("i->i", x, out=out), x)
 
 
+def test_torch_without_the_exchange_table(monkeypatch, torch_device):
+    monkeypatch.setattr("tolva._arrays.torch.READ_DIRECTLY", False)
+    a, b = (x.detach() for x in tensors([(4, 3), (4, 5)], torch_device, torch.complex128))
+    assert_close(tolva.einsum("ik,kj->ij", a.mH[1:], b, alpha=2), 2 * a.mH[1:] @ b)
+
+
 def test_out_with_lazy_bits():
     z, out = torch.tensor([1 + 2j]), torch.tensor([1j])
     tolva.einsum("i->i", z, out=out.conj(), beta=1)
+    assert out.item() == 1 - 1j
+    tolva.einsum("i->i", z, out=out.conj())
+    assert out.item() == 1 - 2j
+    tolva.einsum("i->i", z.real, out=out.conj().imag)
     assert out.item() == 1 - 1j
 
 

@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, overload
 
 from tolva._core import Context
@@ -12,6 +12,9 @@ class Equation:
     def __init__(
         self, inputs: Sequence[Sequence[int]], output: Sequence[int], names: Sequence[str], /
     ) -> None: ...
+    def quick(
+        self, operands: tuple[Any, ...], destination: Any, context: Context, options: Options, /
+    ) -> Any: ...
     def resolve(self, ranks: Sequence[int], /) -> tuple[list[list[int]], list[int]]: ...
     def shape(self, operands: Sequence[Any], /) -> tuple[int, ...]: ...
 
@@ -45,19 +48,14 @@ class Plan:
         self, operands: Sequence[Any], out: Any, alpha: complex, beta: complex, context: Context, /
     ) -> None: ...
     def shape(self) -> tuple[int, ...]: ...
+    def quick(
+        self, operands: tuple[Any, ...], destination: Any, context: Context, options: Options, /
+    ) -> Any: ...
     def path(self) -> list[list[int]]: ...
     def flops(self) -> float: ...
     def workspace_bytes(self) -> int: ...
     def describe(self) -> str: ...
 
-def quick(
-    equation: Equation,
-    operands: tuple[Any, ...],
-    empty: Callable[[tuple[int, ...]], Any],
-    options: Options,
-    context: Context,
-    /,
-) -> Any: ...
 def run(
     equation: Equation,
     operands: Sequence[Any],

@@ -6,7 +6,7 @@ from typing import Any
 
 from tolva._arrays import Array, Call, gather, is_compiling, traceable
 from tolva._einsum import mixed
-from tolva._einsum.equation import Equation, Terms, letter, split_arguments
+from tolva._einsum.equation import Equation, Terms, letter, parse, split_arguments
 from tolva._einsum.options import Options, check_factors, check_options
 from tolva._einsum.run import QUICK, run
 
@@ -61,10 +61,10 @@ def einsum(
         return _einsum_in_graph(
             mixed.pack((equation, *operands)), out, settings, mixed.pack_epilogue(epilogue)
         )
-    is_default = out is dtype is memory_limit is precision is epilogue is None and optimize is _AUTO
+    is_default = dtype is memory_limit is precision is epilogue is None and optimize is _AUTO
     if is_default and alpha is _ONE and beta is _ZERO and operands and type(equation) is str:
         quick = QUICK.get(type(operands[0]))
-        if quick is not None and (result := quick(equation, operands)) is not None:
+        if quick is not None and (result := quick(parse(equation), operands, out)) is not None:
             return result
     equation, arrays = split_arguments(equation, operands)
     options = check_options(dtype, optimize, memory_limit, precision)

@@ -11,6 +11,7 @@ from tolva._einsum import mixed
 from tolva._einsum.equation import Equation, Labelled, parse, split_arguments
 from tolva._einsum.functions import contract
 from tolva._einsum.options import Options, check_factors, check_number, check_options, to_native
+from tolva._einsum.run import QUICK
 
 _PICKLE_FORMAT = 1
 
@@ -63,6 +64,7 @@ class Plan:
         self._dtype, self._options, self._alpha, self._beta = dtype, options, alpha, beta
         # Those that the plan was made from decide its order and its workspace.
         self._matrices, self._epilogue = matrices or {}, epilogue
+        self._is_bare = alpha == 1 and beta == 0 and not matrices and epilogue is None
 
     @functools.cached_property
     def _native(self) -> native.Plan:
@@ -115,6 +117,10 @@ class Plan:
             return _call_state(
                 self._state, mixed.pack(operands), out, alpha, beta, mixed.pack_epilogue(self._epilogue)
             )
+        if self._is_bare and alpha is beta is None and operands:
+            quick = QUICK.get(type(operands[0]))
+            if quick is not None and (result := quick(self._native, operands, out)) is not None:
+                return result
         equation = self._equation if isinstance(self._equation, str) else "," * (len(self._layouts) - 1)
         parts = mixed.gather_mixed(split_arguments(equation, operands)[1], out, self._epilogue)
         self._check(parts)
@@ -138,15 +144,17 @@ class Plan:
         call = parts.call
         if len(call.operands) != len(self._layouts):
             raise ValueError(
-                f"einsum: the plan is for {len(self._layouts)} operands, not {len(call.operands)}"
+                f"einsum: the plan is for {len(self._layouts)} operands but got {len(call.operands)}"
             )
         if call.device != self._device:
-            raise ValueError(f"einsum: the plan is for operands on {self._device}, not on {call.device}")
+            raise ValueError(f"einsum: the plan is for {self._device} but operand 0 is on {call.device}")
         for index, (shape, layout) in enumerate(zip(parts.shapes, self._layouts, strict=True)):
             if shape != layout.shape:
-                raise ValueError(f"einsum: the plan's operand {index} has shape {layout.shape}, not {shape}")
+                raise ValueError(
+                    f"einsum: the plan is for shape {layout.shape} in operand {index} but got {shape}"
+                )
             if (dtype := call.library.dtype(call.operands[index])) != layout.dtype:
-                raise TypeError(f"einsum: the plan's operand {index} has type {layout.dtype}, not {dtype}")
+                raise TypeError(f"einsum: the plan is for {layout.dtype} in operand {index} but got {dtype}")
 
     def __getstate__(self) -> dict[str, Any]:
         epilogue = mixed.pack_epilogue(self._epilogue)

@@ -1,7 +1,7 @@
 """Runs a contraction in the core, on arrays that have memory and need no gradient."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from tolva._arrays.numpy import NUMPY
 from tolva._core import einsum as native
 from tolva._einsum.equation import Equation, parse
 from tolva._einsum.options import Options, to_native, with_dtype
+
+Target: TypeAlias = native.Equation | native.Plan
 
 DEFAULT_OPTIONS = to_native(Options())
 
@@ -25,19 +27,19 @@ def run(call: Call, equation: Equation, options: Options, alpha: complex = 1, be
     return call.finish(result)
 
 
-def _quick_numpy(equation: str, arrays: tuple[Any, ...]) -> Array:
+def _quick_numpy(target: Target, arrays: tuple[Any, ...], out: Array) -> Array:
     for array in arrays:
         if type(array) is not np.ndarray:
             return None
-    dtype = name_of(arrays[0].dtype)
-    return native.quick(
-        parse(equation),
-        arrays,
-        lambda shape: NUMPY.empty(shape, dtype, "cpu"),
-        DEFAULT_OPTIONS,
-        DEFAULT_CONTEXT,
-    )
+    if out is None:
+        dtype = name_of(arrays[0].dtype)
+        return target.quick(
+            arrays, lambda shape: NUMPY.empty(shape, dtype, "cpu"), DEFAULT_CONTEXT, DEFAULT_OPTIONS
+        )
+    if type(out) is np.ndarray and out.flags.writeable:
+        return target.quick(arrays, out, DEFAULT_CONTEXT, DEFAULT_OPTIONS)
+    return None
 
 
-#: By the first operand's type, a short cut for calls with default options. It may decline with None.
-QUICK: dict[type, Callable[[str, tuple[Any, ...]], Array]] = {np.ndarray: _quick_numpy}
+#: By the first operand's type, a short cut for calls with no option but `out`. It may decline with None.
+QUICK: dict[type, Callable[[Target, tuple[Any, ...], Array], Array]] = {np.ndarray: _quick_numpy}

@@ -16,7 +16,7 @@ from tolva._core import einsum as native
 from tolva._einsum.equation import Equation, Terms, parse, resolve, result_shape
 from tolva._einsum.gradient import Framework, gradient, split_into_steps
 from tolva._einsum.options import Options, to_native, with_dtype
-from tolva._einsum.run import DEFAULT_OPTIONS, QUICK, run
+from tolva._einsum.run import DEFAULT_OPTIONS, QUICK, Target, run
 from tolva.torch._operators import (
     PLAIN_TYPES,
     apply,
@@ -48,21 +48,27 @@ def matmul_precision(device: str) -> str:
 _TF32_OPTIONS = to_native(Options(precision="tf32"))
 
 
-def _run_quickly(equation: str, tensors: tuple[Tensor, ...], options: native.Options) -> Tensor | None:
+def _run_quickly(
+    target: Target, tensors: tuple[Tensor, ...], out: Tensor | None, options: native.Options
+) -> Any:
     first = tensors[0]
     context = TORCH.context(TORCH.device(first) if first.is_cuda else "cpu")
-    return native.quick(parse(equation), tensors, first.new_empty, options, context)
+    return target.quick(tensors, first.new_empty if out is None else out, context, options)
 
 
-def _quick(equation: str, tensors: tuple[Any, ...]) -> Tensor | None:
+def _quick(target: Target, tensors: tuple[Any, ...], out: Any) -> Tensor | None:
     if is_intercepted() or torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
         return None
-    for tensor in tensors:
+    for tensor in tensors if out is None else (*tensors, out):
         if type(tensor) not in PLAIN_TYPES or (tensor.requires_grad and torch.is_grad_enabled()):
             return None
-    return _run_quickly(
-        equation, tensors, _TF32_OPTIONS if tensors[0].is_cuda and _allows_tf32() else DEFAULT_OPTIONS
-    )
+    options = _TF32_OPTIONS if tensors[0].is_cuda and _allows_tf32() else DEFAULT_OPTIONS
+    if out is None:
+        return _run_quickly(target, tensors, None, options)
+    if out.is_inference() or _run_quickly(target, tensors, out, options) is None:
+        return None
+    TORCH.commit(out, out)
+    return out
 
 
 if READ_DIRECTLY:
@@ -153,7 +159,7 @@ class Contraction(torch.autograd.Function):
     @staticmethod
     def forward(problem: _Problem, *tensors: Tensor) -> Tensor:
         if READ_DIRECTLY and problem.alpha == 1 and is_plain(*tensors):
-            result = _run_quickly(problem.terms.text, tensors, to_native(problem.options))
+            result = _run_quickly(parse(problem.terms.text), tensors, None, to_native(problem.options))
             if result is not None:
                 return result
         if is_distributed(*tensors):
