@@ -25,6 +25,11 @@ const std::byte* ones(DType type) {
   return type == DType::uint32 ? filled(std::uint32_t{1}) : filled(std::uint64_t{1});
 }
 
+Index register_tiles(const ProductJob& job) {
+  return static_cast<Index>(job.batches.size() * ceil_div(job.rows.size(), kernels().rows) *
+                            job.panels.size());
+}
+
 class ContractionPlan final : public StepPlan {
  public:
   ContractionPlan(const Step& step, Schedule schedule);
@@ -53,6 +58,7 @@ class ContractionPlan final : public StepPlan {
   using Tensors = std::array<const std::byte*, 3>;
 
   void plan_writer(const Step& step);
+  Index backlog_lines() const;
   Place locate(const Box& block, const Box& tile) const;
   void pack(int operand, const Box& tile, const Place& place, const std::byte* source,
             const StepArguments& arguments, std::byte* scratch) const;
@@ -70,8 +76,11 @@ class ContractionPlan final : public StepPlan {
   std::optional<Writer> writer_;
   std::array<std::vector<std::int32_t>, 3> lines_;
   std::vector<std::array<Index, 3>> key_weights_;
-  /// In the scratch memory: the buffers of `a`, `b` and the sums, and one for factors and the writer.
-  std::array<std::size_t, 4> buffers_{};
+  /// Places in the scratch memory.
+  std::array<std::size_t, 2> packed_{};
+  std::array<std::size_t, 2> stages_{};  ///< If they differ, one is written out while the other is filled.
+  std::size_t factor_buffer_ = 0;
+  std::size_t writer_buffers_ = 0;
   Walk tiles_;
   Walk blocks_;
   Box whole_;
@@ -88,6 +97,7 @@ ContractionPlan::ContractionPlan(const Step& step, Schedule schedule)
       key_weights_(problem_.axes.size()) {
   job_.along_sum = schedule_.along_sum;
   job_.unary = problem_.unary;
+  job_.drain = kernels().drain;
   job_.conj_a = problem_.swapped ? step.conj_b : step.conj_a;
   job_.conj_b = problem_.swapped ? step.conj_a : step.conj_b;
 
@@ -102,12 +112,16 @@ ContractionPlan::ContractionPlan(const Step& step, Schedule schedule)
       spare = std::max(spare, layouts_[operand].buffer_bytes);
     }
   }
-  if (schedule_.staged) {
-    plan_writer(step);
-    spare = std::max(spare, writer_->scratch_bytes());
-  }
+  if (schedule_.staged) plan_writer(step);
+  std::size_t scratch = 0;
+  const auto reserve = [&](std::size_t bytes) { return std::exchange(scratch, scratch + bytes); };
+  packed_ = {reserve(layouts_[tensor_a].buffer_bytes), reserve(layouts_[tensor_b].buffer_bytes)};
+  factor_buffer_ = reserve(spare);
+  writer_buffers_ = reserve(writer_ ? writer_->scratch_bytes() : 0);
+  stages_.fill(reserve(layouts_[tensor_out].buffer_bytes));
+  if (schedule_.overlaps_stores) stages_.back() = reserve(layouts_[tensor_out].buffer_bytes);
+
   for (int tensor = 0; tensor <= tensor_out; ++tensor) {
-    buffers_[tensor + 1] = buffers_[tensor] + layouts_[tensor].buffer_bytes;
     if (schedule_.prefetches[tensor])
       lines_[tensor] = lines_of_tile(problem_.axes, tensor, problem_.bytes_of(tensor));
     Index weight = 1;
@@ -121,7 +135,8 @@ ContractionPlan::ContractionPlan(const Step& step, Schedule schedule)
   blocks_ = Walk(problem_.axes, order, &Axis::block);
   cover(problem_.axes, whole_);
   block_count_ = blocks_.count(whole_);
-  team_ = Team(problem_.threads, block_count_, schedule_.cycles, buffers_.back() + spare);
+  if (schedule_.overlaps_stores) job_.backlog_lines = backlog_lines();
+  team_ = Team(problem_.threads, block_count_, schedule_.cycles, scratch);
 }
 
 void ContractionPlan::plan_writer(const Step& step) {
@@ -133,9 +148,21 @@ void ContractionPlan::plan_writer(const Step& step) {
   }
   writer_.emplace(step, std::move(axes),
                   Writer::Options{.source = problem_.arithmetic,
-                                  .bypass_cache = outgrows_cache(step),
+                                  .bypass_cache = problem_.bypass_cache,
                                   .scratch_limit = problem_.writer_limit(),
                                   .factors = problem_.factors[tensor_out]});
+}
+
+/// The rate at which one block is written out in the time that the next is computed, with some to spare.
+Index ContractionPlan::backlog_lines() const {
+  Box block;
+  Box tile;
+  blocks_.seek(whole_, 0, block);
+  tiles_.seek(block, 0, tile);
+  ProductJob job{};
+  tables_.select(tile.size.data(), job);
+  const Index bytes = volume(problem_.axes, problem_.orders[tensor_out], &Axis::block) * problem_.out_bytes;
+  return ceil_div(bytes + bytes / 16, line_bytes * register_tiles(job) * tiles_.count(block));
 }
 
 std::string ContractionPlan::describe() const {
@@ -175,8 +202,8 @@ ContractionPlan::Place ContractionPlan::locate(const Box& block, const Box& tile
 
 void ContractionPlan::pack(int operand, const Box& tile, const Place& place, const std::byte* source,
                            const StepArguments& arguments, std::byte* scratch) const {
-  std::byte* const buffer = scratch + buffers_[operand];
-  std::byte* const spare = scratch + buffers_.back();
+  std::byte* const buffer = scratch + packed_[operand];
+  std::byte* const spare = scratch + factor_buffer_;
   const Index count = static_cast<Index>(layouts_[operand].buffer_bytes) / problem_.element_bytes();
   packers_[operand]->run(tile.size.data(), source, buffer);
   for (const Factor& factor : factors_[operand]) {
@@ -200,9 +227,8 @@ void ContractionPlan::look_ahead(const Place& place, const Place& next, const Te
                                     list.data(), list.data() + list.size()};
     lines += list.size();
   }
-  const std::size_t steps = job.batches.size() * ceil_div(job.rows.size(), kernels().rows) *
-                            job.panels.size() * ceil_div(job.terms.size(), terms_per_step);
-  ahead.lines_per_step = static_cast<int>(ceil_div(lines, steps));
+  const Index steps = register_tiles(job) * ceil_div<Index>(std::ssize(job.terms), terms_per_step);
+  ahead.lines_per_step = static_cast<int>(ceil_div(static_cast<Index>(lines), steps));
 }
 
 void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, Index end,
@@ -212,7 +238,9 @@ void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, In
       bytes(problem_.swapped ? arguments.b : arguments.a),
       problem_.unary ? ones(problem_.arithmetic) : bytes(problem_.swapped ? arguments.a : arguments.b),
       bytes(arguments.out)};
-  std::byte* const stage = scratch + buffers_[tensor_out];
+  std::array stages = {scratch + stages_[0], scratch + stages_[1]};
+  std::optional<Writer::Job> writing;
+  if (writer_) writing.emplace(*writer_, arguments, scratch + writer_buffers_);
   std::array<Index, 2> packed = {-1, -1};
   ProductJob job = job_;
   Box block;
@@ -227,16 +255,19 @@ void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, In
       if (packers_[operand] && std::exchange(packed[operand], place.keys[operand]) != place.keys[operand]) {
         pack(operand, tile, place, source, arguments, scratch);
       }
-      (operand == tensor_a ? job.a : job.b) = packers_[operand] ? scratch + buffers_[operand] : source;
+      (operand == tensor_a ? job.a : job.b) = packers_[operand] ? scratch + packed_[operand] : source;
     }
     tables_.select(tile.size.data(), job);
-    job.c = writer_ ? stage + place.stage
+    job.c = writer_ ? stages[0] + place.stage
                     : static_cast<std::byte*>(arguments.out) + place.offsets[tensor_out] * problem_.out_bytes;
     job.alpha = writer_ ? 1 : arguments.alpha;
     job.beta = !place.first_terms ? 1 : writer_ ? 0 : arguments.beta;
 
     const bool ends_block = !tiles_.advance(block, tile);
-    if (ends_block && writer_) finished = block;
+    if (ends_block && writer_) {
+      std::copy_n(block.start.begin(), problem_.axes.size(), finished.start.begin());
+      std::copy_n(block.size.begin(), problem_.axes.size(), finished.size.begin());
+    }
     if (ends_block && ++begin < end) {
       blocks_.advance(whole_, block);
       tiles_.seek(block, 0, tile);
@@ -248,11 +279,15 @@ void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, In
       look_ahead(place, next, tensors, job);
     }
     kernel_(job);
-    if (ends_block && writer_) {
-      writer_->run(finished, 0, writer_->tile_count(finished), stage, arguments, scratch + buffers_.back());
+    if (!ends_block || !writer_) continue;
+    writing->start(finished, 0, writer_->tile_count(finished), stages[0]);
+    if (schedule_.overlaps_stores && begin < end) {
+      job.backlog = &*writing;
+      std::swap(stages[0], stages[1]);
+    } else {
+      writing->finish();
     }
   }
-  if (writer_) writer_->finish();
 }
 
 }  // namespace

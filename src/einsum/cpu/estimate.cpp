@@ -25,7 +25,7 @@ double bytes_per_cycle(double working_set) {
   return working_set <= static_cast<double>(caches.last_level) / 4 ? 12 : 5;
 }
 
-double whole(double value) { return std::ceil(value - 1e-9); }
+double whole(double value) { return static_cast<double>(static_cast<Index>(value + 0.999999)); }
 
 class Model {
  public:
@@ -188,7 +188,8 @@ double Model::kernel_cycles() const {
   const double all_rows = loop(Role::row).mean() * parts;
   const double strips = whole(all_rows / kernel.rows);
   const double rows =
-      (all_rows > 1 && std::fmod(loop(Role::row).tile * parts, 2) == 1 ? all_rows + 1 : all_rows) / strips;
+      (all_rows > 1 && static_cast<Index>(loop(Role::row).tile * parts) % 2 == 1 ? all_rows + 1 : all_rows) /
+      strips;
   double panels = whole(loop(Role::spot).mean() / kernel.spots);
   if (schedule_.form == Form::shared) {
     panels = whole(left_tile_ / kernel.spots) * loop(Role::spot).mean() / left_tile_;
@@ -265,7 +266,7 @@ void Model::price_stores() {
       std::min(cycles_of_transposing(format, chain_length_),
                same_lead ? cycles_of_pieces(format, segments) : cycles_of_pieces(format, 16));
   const double transposed = stores * (base + 1.5) + vectors * (transposing + 4);
-  const double straight = direct + vectors * 4;
+  const double straight = direct + vectors * (problem_.must_stage ? 8 : 3);
   schedule_.stage_follows_chain = !schedule_.along_sum && transposed < straight;
   staged_stores_ = schedule_.stage_follows_chain ? transposed : straight;
   direct_stores_ = direct;
@@ -296,20 +297,27 @@ double Model::cycles_with(Choices& choices, double work) const {
       choices.resident ? tiles_of(*choices.resident == tensor_a ? Group::right : Group::left) : 1;
   const double visits = streamed > 1 ? tiles_of(Group::sum) : 1;
   double exposed = 0;
+  double hidden = 0;
   if (choices.staged) {
     if (out.packed_tile * 1.1 > largest_buffer) return impossible;
     const double bytes = out.elements * problem_.out_bytes;
+    const auto span = static_cast<double>(out.footprint.span);
+    const double growth = std::clamp(
+        std::min(long_run_bytes / span, static_cast<double>(stage_limit(problem_)) / out.packed_tile), 1.0,
+        out.tiles);
     work += staged_stores_ + (visits - 1) * out.elements * problem_.element_bytes() / 24;
-    exposed += 1.2 * bytes / bytes_per_cycle(bytes);
-    held += out.packed_tile;
+    const bool overlaps = out.packed_tile <= static_cast<double>(stage_limit(problem_)) && visits == 1;
+    (overlaps ? hidden : exposed) +=
+        bytes * (1 + 2 * bytes_per_run / (span * growth)) / bytes_per_cycle(bytes);
+    held += out.packed_tile * (overlaps ? growth + 0.5 : 1);
   } else {
     work += direct_stores_;
-    memory[tensor_out] = 1.5 * out.pass * visits;
+    // Unlike streaming stores, plain ones read each line before they write it.
+    memory[tensor_out] = (problem_.bypass_cache ? 2.6 : 1.2) * out.pass * visits;
     held += static_cast<double>(out.footprint.bytes());
   }
   if (held > 0.7 * level2) return impossible;
 
-  double hidden = 0;
   const int last = choices.resident.value_or(tensor_b);
   for (const int index : {1 - last, tensor_out, last}) {
     const Tensor& tensor = tensors_[index];

@@ -95,22 +95,20 @@ Nest::Nest(const Spans& spans, std::size_t inner) {
   outer_.assign(spans.begin() + static_cast<Index>(inner), spans.end());
 }
 
-void Nest::each(const Index* sizes, FunctionRef<void(std::span<const Hop>, Hop)> body) const {
-  const std::span<const Hop> rows(hops_.data(), chain_.length(sizes));
-  std::array<Index, max_axes> position;
-  std::fill_n(position.begin(), outer_.size(), 0);
-  for (Hop origin{};;) {
-    body(rows, origin);
-    std::size_t level = 0;
-    for (; level < outer_.size(); ++level) {
-      const Span& span = outer_[level];
-      const Index move = position[level] + 1 < sizes[span.axis] ? 1 : -position[level];
-      position[level] += move;
-      origin = {origin.from + move * span.from, origin.to + move * span.to};
-      if (move == 1) break;
-    }
-    if (level == outer_.size()) return;
+void Nest::start(Position& position) const {
+  position.origin = {};
+  std::fill_n(position.index.begin(), outer_.size(), 0);
+}
+
+bool Nest::advance(const Index* sizes, Position& position) const {
+  for (std::size_t level = 0; level < outer_.size(); ++level) {
+    const Span& span = outer_[level];
+    const Index move = position.index[level] + 1 < sizes[span.axis] ? 1 : -position.index[level];
+    position.index[level] += move;
+    position.origin = {position.origin.from + move * span.from, position.origin.to + move * span.to};
+    if (move == 1) return true;
   }
+  return false;
 }
 
 double cycles_of_pieces(const Format& format, double pieces) {
@@ -144,11 +142,13 @@ void Gather::describe(Column& column, Piece* pieces) const {
     if (piece == nullptr || column.from[lane] >= piece->from + Index{format_.lanes()} * format_.bytes) {
       piece = &pieces[column.piece_count++];
       piece->pick.fill(-1);
+      piece->filled = 0;
       piece->from = column.from[lane];
     }
     const int word = static_cast<int>(column.from[lane] - piece->from) / format_.bytes * format_.width;
     for (int i = 0; i < format_.width; ++i) piece->pick[lane * format_.width + i] = word + i;
     piece->count = word + format_.width;
+    piece->filled |= ((1U << format_.width) - 1) << lane * format_.width;
   }
   if (cycles_of_pieces(format_, column.piece_count) < cycles_of_scattered(format_)) {
     column.kind = Column::Kind::pieces;
@@ -226,13 +226,15 @@ void Gather::run(const Index* sizes, const std::byte* source, std::byte* buffer)
     if (!transposes_) describe(tail, tail_pieces.data());
   }
   const auto kernel = transposes_ ? kernels().transpose : kernels().gather;
-  rows_.each(sizes, [&](std::span<const Hop> rows, Hop origin) {
-    GatherJob job{whole,         rows,    source + origin.from, buffer + origin.to,
-                  format_.width, padded_, format_.partner};
+  Nest::Position at;
+  rows_.start(at);
+  do {
+    GatherJob job{whole,         rows_.rows(sizes), source + at.origin.from, buffer + at.origin.to,
+                  format_.width, padded_,           format_.partner};
     if (!whole.empty()) kernel(format_.source, job);
     job.columns = {&tail, 1};
     if (cut_short) kernel(format_.source, job);
-  });
+  } while (rows_.advance(sizes, at));
 }
 
 }  // namespace tolva::detail::einsum::on_cpu

@@ -65,7 +65,16 @@ class Nest {
   /// Without `inner`, takes enough spans into the table to be worth a call.
   explicit Nest(const Spans& spans, std::size_t inner = 0);
 
-  void each(const Index* sizes, FunctionRef<void(std::span<const Hop> rows, Hop origin)> body) const;
+  std::span<const Hop> rows(const Index* sizes) const { return std::span(hops_).first(chain_.length(sizes)); }
+
+  /// A place in the loops outside the table.
+  struct Position {
+    Hop origin;
+    std::array<Index, max_axes> index;
+  };
+  void start(Position& position) const;
+  /// False after the last place.
+  bool advance(const Index* sizes, Position& position) const;
 
  private:
   std::vector<Hop> hops_;

@@ -53,6 +53,7 @@ struct Piece {
   std::array<std::int32_t, max_words> pick;
   Index from;
   int count;
+  std::uint16_t filled;  ///< A bit for each lane that it fills.
 };
 
 /// One vector of a gathered row.
@@ -81,13 +82,19 @@ struct GatherJob {
   Index partner;
 };
 
-struct PutJob {
+/// Runs of bytes on their way to the result. They can be stored a few lines at a time between other work,
+/// which then hides the wait for memory.
+struct Backlog {
   std::span<const Hop> runs;
-  const std::byte* source;
-  std::byte* target;
-  Index run_bytes;
-  bool bypass_cache;
-  Lookahead* ahead;
+  const std::byte* source = nullptr;
+  std::byte* target = nullptr;
+  Index run_bytes = 0;
+  Index done = 0;  ///< Of the first run.
+  bool bypass_cache = false;
+  /// One of these lines is asked for with each one that is stored.
+  Lookahead::Region ahead{};
+  /// Supplies the next runs, or says that there are none.
+  bool (*refill)(Backlog&) = nullptr;
 };
 
 struct MoveKernels {
@@ -98,7 +105,8 @@ struct MoveKernels {
   void (*gather)(Source, const GatherJob&);
   /// For rows that are neighbours in the source.
   void (*transpose)(Source, const GatherJob&);
-  void (*put)(const PutJob&);
+  /// Stores about this many lines. False if it ran out of them.
+  bool (*drain)(Backlog&, Index lines);
   /// Makes stores that bypassed the cache visible to other threads.
   void (*fence)();
 };
@@ -188,6 +196,10 @@ struct ProductJob {
   Scalar alpha = 1;
   Scalar beta = 0;
   Lookahead* ahead;
+  /// If set, it is drained by `backlog_lines` after each register tile.
+  Backlog* backlog;
+  Index backlog_lines;
+  decltype(MoveKernels::drain) drain;
 };
 
 /// A product takes a step of its lookahead once per register tile and this many terms.

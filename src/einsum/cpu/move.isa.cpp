@@ -82,8 +82,7 @@ TOLVA_INLINE Words merge(Words value, [[maybe_unused]] Words window, [[maybe_unu
   const Vec<std::int32_t> pick = cpu::load(piece.pick.data());
 #endif
 #ifdef __AVX512F__
-  return (Words)_mm512_mask_permutexvar_epi32(
-      (__m512i)value, _mm512_cmpge_epi32_mask((__m512i)pick, __m512i{}), (__m512i)pick, (__m512i)window);
+  return (Words)_mm512_mask_permutexvar_epi32((__m512i)value, piece.filled, (__m512i)pick, (__m512i)window);
 #elif defined(__AVX2__)
   return pick < 0 ? value : (Words)_mm256_permutevar8x32_epi32((__m256i)window, (__m256i)pick);
 #else
@@ -110,14 +109,15 @@ template <class T>
 
 /// Several rows go together so that they share the cost of reading each column's description.
 template <class T, int count>
-TOLVA_INLINE void gather_rows(const GatherJob& job, const Hop* rows) {
+TOLVA_INLINE void gather_rows(const GatherJob& job, std::span<const Hop> rows) {
   const Index partner = job.partner;
   const bool padded = job.padded;
   const std::byte* source[count];
   std::byte* target[count];
   TOLVA_UNROLL for (int i = 0; i < count; ++i) {
-    source[i] = job.source + rows[i].from;
-    target[i] = job.target + rows[i].to;
+    const Hop& row = rows[std::min<std::size_t>(i, rows.size() - 1)];
+    source[i] = job.source + row.from;
+    target[i] = job.target + row.to;
   }
   for (const Column& column : job.columns) {
     Words value[count] = {};
@@ -129,7 +129,7 @@ TOLVA_INLINE void gather_rows(const GatherJob& job, const Hop* rows) {
         value[i] = read_first<T>(source[i] + from, column.words, partner);
       }
     } else if (has_permute && column.kind == Column::Kind::pieces) {
-      for (const Piece& piece : std::span(column.pieces, column.piece_count)) {
+      _Pragma("GCC unroll 1") for (const Piece& piece : std::span(column.pieces, column.piece_count)) {
         TOLVA_UNROLL for (int i = 0; i < count; ++i) {
           value[i] = merge(value[i], read_first<T>(source[i] + piece.from, piece.count, partner), piece);
         }
@@ -145,12 +145,16 @@ TOLVA_INLINE void gather_rows(const GatherJob& job, const Hop* rows) {
 
 template <class T>
 void gather_as(const GatherJob& job) {
-  constexpr int together = std::is_integral_v<T> && sizeof(T) < word_bytes ? 1 : 4;
-  const Hop* row = job.rows.data();
-  const Hop* const end = row + job.rows.size();
-  for (; end - row >= together; row += together) gather_rows<T, together>(job, row);
-  if constexpr (together > 1) {
-    for (; row != end; ++row) gather_rows<T, 1>(job, row);
+  constexpr std::size_t together = std::is_integral_v<T> && sizeof(T) < word_bytes ? 1 : 4;
+  for (std::size_t first = 0; first < job.rows.size(); first += together) {
+    const std::span<const Hop> rows = job.rows.subspan(first);
+    if (together > 1 && rows.size() >= 3) {
+      gather_rows<T, together>(job, rows);
+    } else if (together > 1 && rows.size() == 2) {
+      gather_rows<T, (together + 1) / 2>(job, rows);
+    } else {
+      gather_rows<T, 1>(job, rows);
+    }
   }
 }
 
@@ -257,31 +261,56 @@ TOLVA_INLINE void copy_line(std::byte* target, const std::byte* source) {
   }
 }
 
+/// Gives what is left of `lines`.
 template <bool bypass_cache>
-void put_runs(const PutJob& job) {
-  const Index bytes = job.run_bytes;
-  Lookahead ahead = *job.ahead;
-  for (const Hop& run : job.runs) {
-    const std::byte* source = job.source + run.from;
-    std::byte* target = job.target + run.to;
-    Index done = 0;
-    if (bytes >= 4 * line_bytes) {
+Index drain_runs(Backlog& backlog, Index lines) {
+  constexpr Index runs_ahead = 4;
+  const Index bytes = backlog.run_bytes;
+  const Hop* run = backlog.runs.data();
+  const Hop* const end = run + backlog.runs.size();
+  Lookahead::Region ahead = backlog.ahead;
+  Index done = backlog.done;
+  const auto count_line = [&] {
+    --lines;
+    if (ahead.next != ahead.end) prefetch(ahead.base, *ahead.next++);
+  };
+  while (run != end && lines > 0) {
+    const std::byte* const source = backlog.source + run->from;
+    std::byte* const target = backlog.target + run->to;
+    if (done == 0 && bytes >= line_bytes) {
       done = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(target) % line_bytes);
       copy_short(target, source, done);
+      // Lines that a run shares with another must be read before they can be written.
+      if (end - run > runs_ahead) {
+        const std::byte* const later = backlog.target + run[runs_ahead].to;
+        if (!bypass_cache || reinterpret_cast<std::uintptr_t>(later) % line_bytes != 0)
+          __builtin_prefetch(later, 1);
+        if (reinterpret_cast<std::uintptr_t>(later + bytes) % line_bytes != 0)
+          __builtin_prefetch(later + bytes, 1);
+      }
     }
-    for (; done + line_bytes <= bytes; done += line_bytes) {
-      step(ahead);
+    for (; done + line_bytes <= bytes && lines > 0; done += line_bytes) {
+      count_line();
       copy_line<bypass_cache>(target + done, source + done);
     }
-    step(ahead);
+    if (done + line_bytes <= bytes) break;
+    if (done != bytes) count_line();
     copy_short(target + done, source + done, bytes - done);
+    done = 0;
+    ++run;
   }
-  *job.ahead = ahead;
+  backlog.runs = {run, end};
+  backlog.ahead = ahead;
+  backlog.done = done;
+  return lines;
 }
 
-void put(const PutJob& job) {
-  if (job.bypass_cache && job.run_bytes >= 4 * line_bytes) return put_runs<true>(job);
-  put_runs<false>(job);
+bool drain(Backlog& backlog, Index lines) {
+  while (lines > 0) {
+    if (backlog.runs.empty() && !backlog.refill(backlog)) return false;
+    lines = backlog.bypass_cache ? drain_runs<true>(backlog, lines) : drain_runs<false>(backlog, lines);
+  }
+  return true;
 }
 
 void fence() {
@@ -294,7 +323,7 @@ void fence() {
 
 template <>
 const MoveKernels& move_kernels<cpu::compiled_isa>() {
-  static constexpr MoveKernels table{vector_bytes, has_permute, is_avx512, gather, transpose, put, fence};
+  static constexpr MoveKernels table{vector_bytes, has_permute, is_avx512, gather, transpose, drain, fence};
   return table;
 }
 

@@ -31,8 +31,9 @@ class PermutationPlan final : public StepPlan {
 
   void run(const StepArguments& arguments) const override {
     team_.run(tiles_, arguments.workspace, [&](Index begin, Index end, std::byte* scratch) {
-      writer_.run(whole_, begin, end, static_cast<const std::byte*>(arguments.a), arguments, scratch);
-      writer_.finish();
+      Writer::Job job(writer_, arguments, scratch);
+      job.start(whole_, begin, end, static_cast<const std::byte*>(arguments.a));
+      job.finish();
     });
   }
 

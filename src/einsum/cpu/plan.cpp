@@ -18,7 +18,6 @@ std::vector<StepPlanPtr> on_cpu::plan_whole_sum(const Step& step, int threads, i
 }
 
 std::vector<StepPlanPtr> plan_cpu_step(const Step& step, int threads, int count) {
-  if (step.epilogue != nullptr) return {};
   threads = on_cpu::useful_threads(threads, on_cpu::least_cycles(step));
   const StepPlanPtr split = on_cpu::plan_split_sum(step, threads);
   if (split == nullptr) return on_cpu::plan_whole_sum(step, threads, count);

@@ -57,47 +57,91 @@ TOLVA_INLINE V fold(V value) {
   }
 }
 
-/// Stores a tile in every case but the plainest. A complex product arrives as two rows, `a` times the real
+/// Stores tiles in every case but the plainest. A complex product arrives as two rows, `a` times the real
 /// and times the imaginary part of `b`; conjugation only changes the signs with which they meet.
-template <class T, bool complex>
-[[gnu::noinline]] void store_tile(const ProductJob& job, const Strip& strip, const Panel& panel,
-                                  const Vec<T> (*sums)[tile_spots]) {
-  constexpr int parts = complex ? 2 : 1;
-  const Scale<T> by_alpha(job.alpha);
-  const Scale<T> by_beta(job.beta);
-  const T sign_a = job.conj_a ? -1 : 1;
-  const T sign_b = job.conj_b ? -1 : 1;
-  const Vec<T> straight = alternate<T>(1, sign_a);
-  const Vec<T> crossed = alternate<T>(-sign_a * sign_b, sign_b);
-  const bool accumulate = strip.accumulate;
-  for (int spot = 0; spot < panel.spots; ++spot) {
-    const std::span segments(job.segments + panel.segments[spot], job.segments + panel.segments[spot + 1]);
-    for (int row = 0; row < strip.row_count; row += parts) {
+template <class T>
+class TileStore {
+ public:
+  using Sums = const Vec<T> (*)[tile_spots];
+
+  TileStore(const ProductJob& job, bool complex)
+      : job_(job), by_alpha_(job.alpha), by_beta_(job.beta), complex_(complex), scales_(!job.alpha.is_one()) {
+    const T sign_a = job.conj_a ? -1 : 1;
+    const T sign_b = job.conj_b ? -1 : 1;
+    straight_ = alternate<T>(1, sign_a);
+    crossed_ = alternate<T>(-sign_a * sign_b, sign_b);
+  }
+
+  [[gnu::noinline]] void operator()(const Strip& strip, const Panel& panel, Sums sums) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (complex_) return store<2>(strip, panel, sums);
+    }
+    store<1>(strip, panel, sums);
+  }
+
+ private:
+  template <int parts, class Action>
+  TOLVA_INLINE void each_row(const Strip& strip, Sums sums, int spot, Action action) const {
+    const Vec<T> straight = straight_;
+    const Vec<T> crossed = crossed_;
+    const bool unary = job_.unary;
+    std::byte* const c = strip.c;
+    const Row* const rows = strip.rows;
+    _Pragma("GCC unroll 1") for (int row = 0, count = strip.row_count; row < count; row += parts) {
       Vec<T> value = sums[row][spot];
-      if constexpr (complex) {
+      if constexpr (parts == 2) {
         value *= straight;
-        if (!job.unary) value += swap_parts(sums[row + 1][spot]) * crossed;
+        if (!unary) value += swap_parts(sums[row + 1][spot]) * crossed;
       }
-      if (job.along_sum) value = fold<parts, lanes<T> / 2>(value);
-      value = by_alpha(value);
-      std::byte* c = strip.c + strip.rows[row].c;
-      if (job.along_sum) {
-        // Neighbouring sums follow at once, and a masked load would have to wait for this store.
-        Vec<T> old{};
-        if (accumulate) std::memcpy(&old, c + segments[0].c, parts * sizeof(T));
-        if (accumulate) value += by_beta(old);
-        std::memcpy(c + segments[0].c, &value, parts * sizeof(T));
-        continue;
-      }
-      Vec<T> old{};
-      if (accumulate) {
-        for (const Segment& segment : segments) old += load_segment<T>(c, segment);
-        value += by_beta(old);
-      }
-      for (const Segment& segment : segments) store_segment<T>(c, segment, value);
+      action(c + rows[row].c, value);
     }
   }
-}
+
+  template <int parts>
+  TOLVA_INLINE void store(const Strip& strip, const Panel& panel, Sums sums) const {
+    const bool accumulate = strip.accumulate;
+    const bool only_stores = !accumulate && !scales_;
+    for (int spot = 0; spot < panel.spots; ++spot) {
+      const std::span segments(job_.segments + panel.segments[spot],
+                               job_.segments + panel.segments[spot + 1]);
+      if (job_.along_sum) {
+        each_row<parts>(strip, sums, spot, [&](std::byte* c, Vec<T> value) {
+          value = by_alpha_(fold<parts, lanes<T> / 2>(value));
+          // Neighbouring sums follow at once, and a masked load would have to wait for this store.
+          Vec<T> old{};
+          if (accumulate) {
+            for (int i = 0; i < parts; ++i) old[i] = as<T>(c + segments[0].c)[i];
+            value += by_beta_(old);
+          }
+          for (int i = 0; i < parts; ++i) as<T>(c + segments[0].c)[i] = value[i];
+        });
+      } else if (only_stores) {
+        for (const Segment segment : segments) {
+          each_row<parts>(strip, sums, spot,
+                          [&](std::byte* c, Vec<T> value) { store_segment<T>(c, segment, value); });
+        }
+      } else {
+        each_row<parts>(strip, sums, spot, [&](std::byte* c, Vec<T> value) {
+          value = by_alpha_(value);
+          if (accumulate) {
+            Vec<T> old{};
+            for (const Segment& segment : segments) old += load_segment<T>(c, segment);
+            value += by_beta_(old);
+          }
+          for (const Segment& segment : segments) store_segment<T>(c, segment, value);
+        });
+      }
+    }
+  }
+
+  const ProductJob& job_;
+  Scale<T> by_alpha_;
+  Scale<T> by_beta_;
+  Vec<T> straight_;
+  Vec<T> crossed_;
+  bool complex_;
+  bool scales_;
+};
 
 template <class T, Lanes kind, Form form, int spots, int rows>
 struct Tile {
@@ -188,8 +232,9 @@ constexpr bool has_every_shape = std::is_floating_point_v<T> && form == Form::ou
 
 template <class T, Lanes kind, Form form, int spots, int rows>
 [[gnu::noinline]] void multiply_strip(const ProductJob& job, const Strip& strip,
-                                      std::span<const Panel> panels, bool complex) {
+                                      std::span<const Panel> panels, const TileStore<T>& store) {
   for (const Panel& panel : panels) {
+    if (job.backlog != nullptr) job.drain(*job.backlog, job.backlog_lines);
     Tile<T, kind, form, spots, rows> tile(strip, panel);
     int counts[spots] = {};
     const Term* term = job.terms.data();
@@ -223,20 +268,15 @@ template <class T, Lanes kind, Form form, int spots, int rows>
     TOLVA_UNROLL for (int row = 0; row < rows; ++row) {
       TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) sums[row][spot] = tile.sums[row][spot];
     }
-    if constexpr (std::is_floating_point_v<T>) {
-      if (complex) {
-        store_tile<T, true>(job, strip, panel, sums);
-        continue;
-      }
-    }
-    store_tile<T, false>(job, strip, panel, sums);
+    store(strip, panel, sums);
   }
 }
 
-using StripKernel = void (*)(const ProductJob&, const Strip&, std::span<const Panel>, bool);
+template <class T>
+using StripKernel = void (*)(const ProductJob&, const Strip&, std::span<const Panel>, const TileStore<T>&);
 
 template <class T, Lanes kind, Form form, int spots>
-StripKernel for_rows(int rows) {
+StripKernel<T> for_rows(int rows) {
   if constexpr (form == Form::paired) {
     return multiply_strip < T, kind, form, spots, kind == Lanes::complex ? 2 : 1 > ;
   } else {
@@ -255,7 +295,7 @@ StripKernel for_rows(int rows) {
 }
 
 template <class T, Lanes kind, Form form>
-StripKernel for_shape(int spots, int rows) {
+StripKernel<T> for_shape(int spots, int rows) {
   if constexpr (has_every_shape<T, form> || form == Form::paired) {
     if (spots == 1) return for_rows<T, kind, form, 1>(rows);
   }
@@ -272,6 +312,7 @@ void multiply(const ProductJob& job) {
   constexpr Lanes tile_kind = complex && form == Form::outer ? Lanes::plain : kind;
   const bool accumulate = !job.beta.is_zero();
   const bool plain = !complex && !job.along_sum && job.alpha.is_one() && (!accumulate || job.beta.is_one());
+  const TileStore<T> store(job, complex);
   // Panels come with the fullest first, and in two sizes at most unless the kernel has but one.
   const std::span<const Panel> panels = job.panels;
   const int most = panels.front().spots;
@@ -285,9 +326,9 @@ void multiply(const ProductJob& job) {
       const int rows = static_cast<int>(std::min<std::size_t>(tile_rows, job.rows.size() - row));
       const Strip strip{job.a + batch.a, job.b + batch.b, job.c + batch.c, &job.rows[row], rows,
                         plain,           accumulate};
-      for_shape<T, tile_kind, form>(most, rows)(job, strip, panels.first(full), complex);
+      for_shape<T, tile_kind, form>(most, rows)(job, strip, panels.first(full), store);
       if (full == panels.size()) continue;
-      for_shape<T, tile_kind, form>(panels.back().spots, rows)(job, strip, panels.subspan(full), complex);
+      for_shape<T, tile_kind, form>(panels.back().spots, rows)(job, strip, panels.subspan(full), store);
     }
   }
 }

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "core/numeric.hpp"
+#include "einsum/cpu/tile_search.hpp"
+#include "einsum/cpu/writer.hpp"
 
 namespace tolva::detail::einsum::on_cpu {
 namespace {
@@ -120,103 +122,6 @@ void list_schemes(const Problem& problem, std::vector<Scheme>& schemes) {
   }
 }
 
-/// Starts from tiles of one element and keeps doubling the axis that gains most. Only the first unfilled
-/// axis of each group in each tensor is tried, since any other would leave shorter runs.
-void grow_tiles(Schedule& schedule, const Order& chain) {
-  Problem& problem = schedule.problem;
-  Axes& axes = problem.axes;
-  std::vector<Index> nominal(axes.size(), 1);
-  const auto doubled = [&](int index) {
-    const Axis& axis = axes[index];
-    const bool leads = std::ranges::count(chain, index) != 0 ||
-                       std::ranges::count(std::span(axis.stride).first(first_extra), 1) != 0;
-    const Index quantum = leads                        ? line_bytes / problem.element_bytes()
-                          : axis.group == Group::right ? kernels().rows
-                                                       : 1;
-    const Index wanted = 2 * nominal[index];
-    return even_tile(axis.extent, wanted, quantum <= wanted ? quantum : wanted);
-  };
-  const std::array orders = {
-      chain, problem.orders[0], problem.orders[1], problem.orders[2],
-      only(all_axes(axes), [&](int i) { return axes[i].stride[0] == 0 && axes[i].stride[1] == 0; })};
-  for (double cycles = estimate(schedule, chain);;) {
-    std::uint64_t tried = 0;
-    int best = -1;
-    double best_cycles = cycles;
-    for (const Order& order : orders) {
-      std::array<bool, 4> seen{};
-      for (const int index : order) {
-        Axis& axis = axes[index];
-        if (axis.tile == axis.extent || std::exchange(seen[static_cast<int>(axis.group)], true)) continue;
-        if ((std::exchange(tried, tried | std::uint64_t{1} << index) >> index & 1) != 0) continue;
-        while (doubled(index) <= axis.tile) nominal[index] *= 2;
-        const Index tile = std::exchange(axis.tile, doubled(index));
-        if (estimate(schedule, chain) < best_cycles) {
-          best = index;
-          best_cycles = schedule.cycles;
-        }
-        axis.tile = tile;
-      }
-    }
-    if (best < 0) break;
-    axes[best].tile = doubled(best);
-    nominal[best] *= 2;
-    cycles = best_cycles;
-  }
-  estimate(schedule, chain);
-}
-
-void choose_blocks(Schedule& schedule) {
-  Problem& problem = schedule.problem;
-  Axes& axes = problem.axes;
-  const Order& order = problem.orders[tensor_out];
-  bool several_terms = false;
-  for (Axis& axis : axes) {
-    axis.block = axis.group == Group::sum ? axis.extent : axis.tile;
-    several_terms = several_terms || axis.block != axis.tile;
-  }
-  const auto blocks = [&] {
-    Index count = 1;
-    for (const int index : order) count *= ceil_div(axes[index].extent, axes[index].block);
-    return count;
-  };
-  const auto fits = [&](std::size_t limit) {
-    const auto bytes = static_cast<double>(volume(axes, order, &Axis::block)) * problem.element_bytes();
-    const Index count = blocks();
-    const Index threads = problem.threads;
-    const bool even = threads == 1 || count >= 8 * threads || (count >= 2 * threads && count % threads == 0);
-    return even &&
-           (!schedule.staged || bytes <= static_cast<double>(std::min(limit, problem.scratch_limit / 4)));
-  };
-  // Gives the axis the largest block that fits, and says whether that is all of it.
-  const auto widen = [&](Axis& axis, std::size_t limit) {
-    const Index before = axis.block;
-    for (Index parts = 1; axis.tile * ceil_div(axis.tiles(), parts) > before;
-         parts += ceil_div<Index>(parts, 4)) {
-      axis.block = std::min(axis.extent, axis.tile * ceil_div(axis.tiles(), parts));
-      if (fits(limit)) return parts == 1;
-    }
-    axis.block = before;
-    return before == axis.extent;
-  };
-  if (schedule.staged) {
-    constexpr Index long_run = 1024;
-    Index run = problem.out_bytes;
-    for (const int index : order) {
-      Axis& axis = axes[index];
-      if (run * axis.block >= long_run) break;
-      const Index wanted =
-          volume(axes, order, &Axis::block) * problem.element_bytes() * ceil_div(long_run, run * axis.block);
-      if (!widen(axis, std::min<std::size_t>(wanted * 3 / 2, cpu::cache_sizes().level2 / 2))) break;
-      run *= axis.block;
-    }
-  }
-  if (!several_terms) return;
-  for (const int index : schedule.streamed_axes()) {
-    if (!widen(axes[index], SIZE_MAX)) break;
-  }
-}
-
 /// Halves a summed axis, so that a word holds two of its terms.
 std::optional<Problem> with_pairs(Problem problem) {
   const int larger = elements_of(problem, tensor_a) >= elements_of(problem, tensor_b) ? tensor_a : tensor_b;
@@ -263,6 +168,10 @@ Order Schedule::loop_order() const {
   return joined(joined(streamed_axes(), in_group(problem.axes, order, Group::sum)), order);
 }
 
+std::size_t stage_limit(const Problem& problem) {
+  return std::min(cpu::cache_sizes().level2 / 4, problem.scratch_limit / 9);
+}
+
 double least_cycles(const Step& step) {
   const Axes axes = axes_of(step);
   double bytes = 0;
@@ -280,6 +189,7 @@ std::vector<Schedule> schedules_for(const Step& step, int threads) {
                 .arithmetic = accumulator_type(step.input),
                 .formats = {Format(step.input), Format(step.input)},
                 .out_bytes = item_size(step.output),
+                .bypass_cache = outgrows_cache(step),
                 .threads = threads,
                 .scratch_limit = scratch_limit(step, threads)};
   find_orders(plain);
@@ -299,13 +209,21 @@ std::vector<Schedule> schedules_for(const Step& step, int threads) {
   if (schemes.empty()) schemes.push_back({problems.data(), Form::outer, false, {}});
 
   std::vector<Schedule> schedules;
+  schedules.reserve(schemes.size());
+  std::vector<TileSearch> searches;
+  double best = HUGE_VAL;
   for (const Scheme& scheme : schemes) {
     Schedule& schedule = schedules.emplace_back();
     schedule.problem = *scheme.problem;
     schedule.form = scheme.form;
     schedule.along_sum = scheme.along_sum;
-    grow_tiles(schedule, scheme.chain);
-    choose_blocks(schedule);
+    searches.emplace_back(schedule, scheme.chain).grow();
+    best = std::min(best, schedule.cycles);
+  }
+  for (std::size_t i = 0; i < schedules.size(); ++i) {
+    // Only a step that takes far longer than planning it is worth more of that.
+    if (schedules[i].cycles < 1.4 * best && best > 5e5) searches[i].polish();
+    choose_blocks(schedules[i]);
   }
   std::ranges::stable_sort(schedules, {}, &Schedule::cycles);
   return schedules;

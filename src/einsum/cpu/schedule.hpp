@@ -20,6 +20,7 @@ struct Problem {
   /// The step's factors that multiply `a`, `b` and the sum.
   std::array<std::vector<int>, 3> factors;
   bool must_stage = false;
+  bool bypass_cache = false;
   int threads = 1;
   std::size_t scratch_limit = 0;
   std::array<Order, 3> orders;  ///< The memory order of `a`, `b` and the result.
@@ -54,6 +55,8 @@ struct Schedule : Choices {
   /// The axes that are cut into vectors, as one index.
   Order chain;
   bool stage_follows_chain = false;
+  /// Whether a block is written out while the next is computed.
+  bool overlaps_stores = false;
   double cycles = 0;
 
   /// The axes along which only the operand that is not resident moves.
@@ -70,6 +73,10 @@ struct Schedule : Choices {
     return operand == tensor_a || (form != Form::outer && !problem.unary);
   }
 };
+
+/// A staged block should have runs of this length in the result, as far as `stage_limit` allows.
+inline constexpr Index long_run_bytes = 2048;
+std::size_t stage_limit(const Problem& problem);
 
 /// Fills in the schedule's choices for its tiles, with `candidates` the axes that may form its chain, and
 /// gives the cycles that all threads together would take: infinity if the tiles do not fit.

@@ -71,14 +71,16 @@ class Scale {
   T imaginary_;
 };
 
+TOLVA_INLINE void prefetch(const std::byte* base, std::int32_t units) {
+  __builtin_prefetch(base + Index{units} * Lookahead::unit, 0, 2);
+}
+
 TOLVA_INLINE void step(Lookahead& ahead) {
   if (ahead.count == 0) return;
   Lookahead::Region& region = ahead.regions[ahead.count - 1];
   const std::int32_t* line = region.next;
   const std::int32_t* const stop = std::min(line + ahead.lines_per_step, region.end);
-  _Pragma("GCC unroll 1") for (; line != stop; ++line) {
-    __builtin_prefetch(region.base + Index{*line} * Lookahead::unit, 0, 2);
-  }
+  _Pragma("GCC unroll 1") for (; line != stop; ++line) prefetch(region.base, *line);
   region.next = stop;
   if (stop == region.end) --ahead.count;
 }

@@ -31,7 +31,7 @@ std::pair<int, Index> frontier(const Axes& axes, const Order& order) {
 bool outgrows_cache(const Step& step) {
   double bytes = item_size(step.output);
   for (const Mode& mode : step.free) bytes *= static_cast<double>(mode.extent);
-  return !step.reads_out && bytes > static_cast<double>(cpu::cache_sizes().last_level) / 2;
+  return !step.reads_out && bytes > static_cast<double>(cpu::cache_sizes().last_level) / 4;
 }
 
 /// Lengthens the shorter of the source's and the result's runs until the buffers are full.
@@ -137,7 +137,7 @@ void Writer::apply_epilogue(const Box& tile, const Place& place, const StepArgum
       if (casts) cast(input.type, output_, spare, buffer, count);
       tensors[i] = reinterpret_cast<const T*>(buffer);
     }
-    static_cast<void>(tensors);
+    epilogue_->apply(reinterpret_cast<T*>(values), count, tensors.data(), arguments.epilogue_scalars.data());
   };
   output_ == DType::float64 ? apply.operator()<double>() : apply.operator()<float>();
 }
@@ -179,43 +179,58 @@ std::byte* Writer::compute(const Box& tile, const Place& place, const StepArgume
   return values;
 }
 
-void Writer::run(const Box& box, Index begin, Index end, const std::byte* source,
-                 const StepArguments& arguments, std::byte* scratch) const {
-  const bool unchanged = runs_from_source_ && arguments.alpha.is_one() && arguments.beta.is_zero();
-  const Index origin = offsets_of(axes_, box)[tensor_a];
-  const auto locate = [&](const Box& tile) {
-    const PerTensor offsets = offsets_of(axes_, tile);
-    return Place{element(source, offsets[tensor_a] - origin, source_type_), offsets};
-  };
-  Box tile;
-  std::array<Index, max_axes> sizes;
-  walk_.seek(box, begin, tile);
-  Place next = locate(tile);
-  for (Index index = begin; index < end; ++index) {
-    const Place place = next;
-    const std::byte* values = unchanged ? place.source : compute(tile, place, arguments, scratch);
-    std::copy_n(tile.size.begin(), axes_.size(), sizes.begin());
-    Lookahead ahead;
-    if (index + 1 < end) {
-      walk_.advance(box, tile);
-      next = locate(tile);
-      if (!source_lines_.empty()) {
-        ahead.regions[ahead.count++] = {next.source, source_lines_.data(),
-                                        std::to_address(source_lines_.end())};
-        ahead.lines_per_step = ceil_div(item_size(source_type_), item_size(output_));
-      }
-    }
-    std::byte* const out =
-        static_cast<std::byte*>(arguments.out) + place.offsets[tensor_out] * item_size(output_);
-    const Index run_bytes = run_.length(sizes.data()) * item_size(output_);
-    (unchanged ? *runs_from_source_ : runs_).each(sizes.data(), [&](std::span<const Hop> runs, Hop at) {
-      kernels().put({runs, values + at.from, out + at.to, run_bytes, bypass_cache_, &ahead});
-    });
-  }
+Writer::Job::Job(const Writer& writer, const StepArguments& arguments, std::byte* scratch)
+    : writer_(writer),
+      arguments_(arguments),
+      scratch_(scratch),
+      unchanged_(writer.runs_from_source_ && arguments.alpha.is_one() && arguments.beta.is_zero()),
+      nest_(unchanged_ ? *writer.runs_from_source_ : writer.runs_) {
+  bypass_cache = writer.bypass_cache_;
+  refill = [](Backlog& backlog) { return static_cast<Job&>(backlog).next_runs(); };
 }
 
-void Writer::finish() const {
-  if (bypass_cache_) kernels().fence();
+Writer::Job::~Job() {
+  if (bypass_cache) kernels().fence();
+}
+
+void Writer::Job::start(const Box& box, Index begin, Index end, const std::byte* source) {
+  finish();
+  std::copy_n(box.start.begin(), writer_.axes_.size(), box_.start.begin());
+  std::copy_n(box.size.begin(), writer_.axes_.size(), box_.size.begin());
+  first_ = source;
+  origin_ = offsets_of(writer_.axes_, box)[tensor_a];
+  tiles_left_ = end - begin;
+  writer_.walk_.seek(box_, begin, next_tile_);
+  next_ = locate();
+}
+
+Writer::Place Writer::Job::locate() const {
+  const PerTensor offsets = offsets_of(writer_.axes_, next_tile_);
+  return {element(first_, offsets[tensor_a] - origin_, writer_.source_type_), offsets};
+}
+
+bool Writer::Job::next_runs() {
+  in_tile_ = in_tile_ && nest_.advance(sizes_.data(), position_);
+  if (!in_tile_) {
+    if (tiles_left_ == 0) return false;
+    in_tile_ = true;
+    const int out_bytes = item_size(writer_.output_);
+    values_ = unchanged_ ? next_.source : writer_.compute(next_tile_, next_, arguments_, scratch_);
+    out_ = static_cast<std::byte*>(arguments_.out) + next_.offsets[tensor_out] * out_bytes;
+    std::copy_n(next_tile_.size.begin(), writer_.axes_.size(), sizes_.begin());
+    run_bytes = writer_.run_.length(sizes_.data()) * out_bytes;
+    nest_.start(position_);
+    if (--tiles_left_ > 0) {
+      writer_.walk_.advance(box_, next_tile_);
+      next_ = locate();
+      const std::vector<std::int32_t>& lines = writer_.source_lines_;
+      ahead = {next_.source, lines.data(), lines.data() + lines.size()};
+    }
+  }
+  runs = nest_.rows(sizes_.data());
+  source = values_ + position_.origin.from;
+  target = out_ + position_.origin.to;
+  return true;
 }
 
 }  // namespace tolva::detail::einsum::on_cpu

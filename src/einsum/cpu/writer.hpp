@@ -28,12 +28,7 @@ class Writer {
   Index tile_count(const Box& box) const { return walk_.count(box); }
   std::string describe() const;
 
-  /// Writes tiles [begin, end) of `box`, whose first element is at `source`.
-  void run(const Box& box, Index begin, Index end, const std::byte* source, const StepArguments& arguments,
-           std::byte* scratch) const;
-
-  /// To be called before another thread reads the result.
-  void finish() const;
+  class Job;
 
  private:
   struct Input {
@@ -73,6 +68,41 @@ class Writer {
   /// Set if runs can go straight from the source when nothing is to be done to them.
   std::optional<Nest> runs_from_source_;
   std::vector<std::int32_t> source_lines_;
+};
+
+/// Tiles that are being written. They are computed as the backlog is drained.
+class Writer::Job : public Backlog {
+ public:
+  Job(const Writer& writer, const StepArguments& arguments, std::byte* scratch);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  /// Makes what was written visible to other threads.
+  ~Job();
+
+  /// Finishes what was begun, and takes on tiles [begin, end) of `box`, whose first element is at `source`.
+  void start(const Box& box, Index begin, Index end, const std::byte* source);
+  void finish() { kernels().drain(*this, INT64_MAX); }
+
+ private:
+  Place locate() const;
+  bool next_runs();
+
+  const Writer& writer_;
+  const StepArguments& arguments_;
+  std::byte* scratch_;
+  bool unchanged_;
+  const Nest& nest_;
+  Box box_;
+  const std::byte* first_ = nullptr;
+  Index origin_ = 0;
+  Index tiles_left_ = 0;
+  Box next_tile_;
+  Place next_{};
+  bool in_tile_ = false;
+  std::array<Index, max_axes> sizes_;
+  Nest::Position position_;
+  const std::byte* values_ = nullptr;
+  std::byte* out_ = nullptr;
 };
 
 /// Whether a result is too large to be worth keeping in the cache.
