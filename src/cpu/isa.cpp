@@ -1,9 +1,8 @@
 #include "cpu/isa.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 #include <string_view>
 
@@ -50,9 +49,21 @@ Isa choose_isa() {
   return best;
 }
 
-std::size_t cache_size(int level, std::size_t typical) {
-  const long size = sysconf(level);
-  return size > 0 ? static_cast<std::size_t>(size) : typical;
+/// From the kernel, since sysconf() adds up the separate last levels of a socket, and knows nothing on Arm.
+CacheSizes read_cache_sizes() {
+  CacheSizes sizes{32 << 10, 512 << 10, 8 << 20};
+  for (int index = 0;; ++index) {
+    const std::string folder = concat("/sys/devices/system/cpu/cpu0/cache/index", index, "/");
+    int level = 0;
+    std::string type;
+    std::size_t kibibytes = 0;
+    std::ifstream(folder + "level") >> level;
+    std::ifstream(folder + "type") >> type;
+    std::ifstream(folder + "size") >> kibibytes;
+    if (kibibytes == 0) return sizes;
+    if (type == "Instruction") continue;
+    (level == 1 ? sizes.level1 : level == 2 ? sizes.level2 : sizes.last_level) = kibibytes << 10;
+  }
 }
 
 }  // namespace
@@ -71,9 +82,7 @@ bool has_bfloat16_dot() {
 }
 
 const CacheSizes& cache_sizes() {
-  static const CacheSizes sizes{cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-                                cache_size(_SC_LEVEL2_CACHE_SIZE, 512 << 10),
-                                cache_size(_SC_LEVEL3_CACHE_SIZE, 8 << 20)};
+  static const CacheSizes sizes = read_cache_sizes();
   return sizes;
 }
 
