@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(tolva VERSION 0.1.0 LANGUAGES CXX)
 
-option(TOLVA_PYTHON "Build the Python module" ${SKBUILD})
+option(TOLVA_PYTHON "Build the Python module" OFF)
 option(TOLVA_TESTS "Build the C++ tests" OFF)
 option(TOLVA_FUZZ "Build the fuzzers" OFF)
 
