@@ -1,6 +1,6 @@
 """`tolva bench einsum`."""
 
-from tolva._bench.einsum import cases, overhead, throughput
+from tolva._bench.einsum import cases, fused, overhead, throughput
 from tolva._bench.harness import Bench
 
 
@@ -21,6 +21,7 @@ def run(bench: Bench) -> None:
     throughput.forward(bench, "random", "odd and prime extents, float32", sample(cases.random(bench.is_gpu)))
     if bench.has_torch:
         throughput.backward(bench, workloads)
+    fused.bias_and_gelu(bench)
     overhead.small_calls(bench)
     overhead.first_calls(bench, sample(cases.tccg("float32", bench.is_gpu)) | workloads)
     overhead.planning(bench)
