@@ -16,6 +16,7 @@
 #include "casters.hpp"
 #include "core/function_ref.hpp"
 #include "cpu/memory.hpp"
+#include "einsum/stages.hpp"
 #include "tolva/einsum.hpp"
 
 namespace tolva::python {
@@ -54,6 +55,17 @@ void make_plan(Plan* self, const Equation& equation, const Operands& views, cons
                const Matrices& matrices, const std::optional<Epilogue>& epilogue) {
   const ReleasedGil released;
   new (self) Plan(equation, with_matrices(views, matrices), with_epilogue(options, epilogue));
+}
+
+std::vector<std::pair<std::vector<int>, std::vector<int>>> stages(const Equation& equation,
+                                                                  const Operands& operands,
+                                                                  const Dims& entries,
+                                                                  const EinsumOptions& options) {
+  std::vector<std::pair<std::vector<int>, std::vector<int>>> pairs;
+  for (auto& [positions, layout] : detail::einsum::find_stages(equation, operands, entries, options)) {
+    pairs.emplace_back(std::move(positions), std::move(layout));
+  }
+  return pairs;
 }
 
 // The short cuts: a whole call on arrays of one type and device. `destination` is `out`, or a function from a
@@ -170,6 +182,7 @@ void bind_einsum(nb::module_& module) {
   bind_equation(module);
   bind_options(module);
   bind_plan(module);
+  module.def("stages", stages, WithoutGil());
   module.def("run_mixed", run_mixed, "equation"_a, "operands"_a, "options"_a, "matrices"_a,
              "epilogue"_a.none(), "out"_a, "alpha"_a, "beta"_a, "context"_a, WithoutGil());
   module.def(

@@ -1,6 +1,7 @@
 // The arguments of one contraction.
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 #include "tolva/einsum.hpp"
@@ -11,7 +12,9 @@ struct Call {
   const Equation& equation;
   /// A sparse operand stands here as a row-major view without data.
   std::span<const TensorView> operands;
-  /// Null for each dense operand, or empty if all are dense.
+  /// What each operand stores if it is sparse, and else -1. Empty if all are dense.
+  std::span<const std::int64_t> entries;
+  /// Likewise the matrices themselves, or null. Only running needs them.
   std::span<const tolva::sparse::Matrix* const> matrices;
   const TensorView& out;
   const EinsumOptions& options;
@@ -20,9 +23,7 @@ struct Call {
   /// Whether `out` shares memory with something that is read.
   bool overlaps = false;
 
-  bool is_sparse(std::size_t operand) const {
-    return operand < matrices.size() && matrices[operand] != nullptr;
-  }
+  bool is_sparse(std::size_t operand) const { return operand < entries.size() && entries[operand] >= 0; }
 
   /// The arguments are the operands, the epilogue's tensors, and last `out`.
   std::size_t argument_count() const { return operands.size() + options.epilogue.tensors().size() + 1; }

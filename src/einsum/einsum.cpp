@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "core/layout.hpp"
 #include "core/message.hpp"
 #include "einsum/program_cache.hpp"
 
@@ -19,22 +18,20 @@ struct SplitOperands {
         views.push_back(std::get<TensorView>(operand));
         continue;
       }
-      // The planner never follows these strides; they only say that the matrix varies along both modes.
-      views.push_back({nullptr,
-                       matrix->dtype(),
-                       matrix->device(),
-                       {matrix->shape().rows, matrix->shape().columns},
-                       {1, 1}});
+      entries.resize(operands.size(), -1);
       matrices.resize(operands.size());
-      matrices[views.size() - 1] = matrix;
+      entries[views.size()] = matrix->nnz();
+      matrices[views.size()] = matrix;
+      // The planner never follows these strides; they only say that the matrix varies along both modes.
+      const auto [rows, columns] = matrix->shape();
+      views.push_back({nullptr, matrix->dtype(), matrix->device(), {rows, columns}, {1, 1}});
     }
   }
 
   std::vector<TensorView> views;
+  Dims entries;
   std::vector<const tolva::sparse::Matrix*> matrices;
 };
-
-using Matrices = std::span<const tolva::sparse::Matrix* const>;
 
 void run_once(Call call, const Context& context) { run(*find_program(call), call, context); }
 
@@ -42,27 +39,27 @@ void run_once(Call call, const Context& context) { run(*find_program(call), call
 
 class PlanState {
  public:
-  PlanState(Equation equation, std::span<const TensorView> operands, Matrices matrices, EinsumOptions options)
-      : equation_(std::move(equation)),
-        options_(std::move(options)),
-        operands_(operands.begin(), operands.end()) {
-    Dims shape = make_problem(equation_, operands).shape;
-    const DType dtype = computation_type(operands, options_);
-    byte_count("einsum", shape, dtype);
-    const TensorView out{nullptr, dtype, operands.front().device, shape, contiguous_strides(shape)};
-    Call call = make_call(operands, matrices, out, 1, 0);
+  PlanState(Equation equation, std::span<const Operand> operands, EinsumOptions options)
+      : equation_(std::move(equation)), options_(std::move(options)) {
+    const SplitOperands split(operands);
+    operands_ = split.views;
+    const TensorView out = outline_of_result(equation_, operands_, options_);
+    Call call = make_call(split, out, 1, 0);
     program_ = find_program(call);
     key_ = layout_key(call);
     workspace_bytes_ = einsum::workspace_bytes(*program_, call, {});
   }
 
-  Call make_call(std::span<const TensorView> operands, Matrices matrices, const TensorView& out, Scalar alpha,
+  Call make_call(std::span<const TensorView> operands, const TensorView& out, Scalar alpha,
                  Scalar beta) const {
-    return {equation_, operands, matrices, out, options_, alpha, beta};
+    return {equation_, operands, {}, {}, out, options_, alpha, beta};
+  }
+  Call make_call(const SplitOperands& operands, const TensorView& out, Scalar alpha, Scalar beta) const {
+    return {equation_, operands.views, operands.entries, operands.matrices, out, options_, alpha, beta};
   }
 
   /// The plan's own program needs no lock, and stays when the cache moves on.
-  void run(Call call, const Context& context) const {
+  void run(const Call& call, const Context& context) const {
     if (layout_key(call).bytes() == key_.bytes() && !out_overlaps_input(call)) {
       return einsum::run(*program_, call, context);
     }
@@ -119,32 +116,31 @@ Dims einsum_shape(const Equation& equation, std::span<const Operand> operands) {
 
 void einsum(const Equation& equation, std::span<const TensorView> operands, const TensorView& out,
             Scalar alpha, Scalar beta, const EinsumOptions& options, const Context& context) {
-  detail::einsum::run_once({equation, operands, {}, out, options, alpha, beta}, context);
+  detail::einsum::run_once({equation, operands, {}, {}, out, options, alpha, beta}, context);
 }
 
 void einsum(const Equation& equation, std::span<const Operand> operands, const TensorView& out, Scalar alpha,
             Scalar beta, const EinsumOptions& options, const Context& context) {
   const SplitOperands split(operands);
-  detail::einsum::run_once({equation, split.views, split.matrices, out, options, alpha, beta}, context);
+  detail::einsum::run_once({equation, split.views, split.entries, split.matrices, out, options, alpha, beta},
+                           context);
 }
 
 Plan::Plan(const Equation& equation, std::span<const TensorView> operands, const EinsumOptions& options)
-    : state_(std::make_shared<const PlanState>(equation, operands, detail::einsum::Matrices(), options)) {}
+    : Plan(equation, std::vector<Operand>(operands.begin(), operands.end()), options) {}
 
-Plan::Plan(const Equation& equation, std::span<const Operand> operands, const EinsumOptions& options) {
-  const SplitOperands split(operands);
-  state_ = std::make_shared<const PlanState>(equation, split.views, split.matrices, options);
-}
+Plan::Plan(const Equation& equation, std::span<const Operand> operands, const EinsumOptions& options)
+    : state_(std::make_shared<const PlanState>(equation, operands, options)) {}
 
 void Plan::run(std::span<const TensorView> operands, const TensorView& out, Scalar alpha, Scalar beta,
                const Context& context) const {
-  state_->run(state_->make_call(operands, {}, out, alpha, beta), context);
+  state_->run(state_->make_call(operands, out, alpha, beta), context);
 }
 
 void Plan::run(std::span<const Operand> operands, const TensorView& out, Scalar alpha, Scalar beta,
                const Context& context) const {
   const SplitOperands split(operands);
-  state_->run(state_->make_call(split.views, split.matrices, out, alpha, beta), context);
+  state_->run(state_->make_call(split, out, alpha, beta), context);
 }
 
 const Dims& Plan::shape() const { return state_->program().form.problem.shape; }
@@ -157,7 +153,7 @@ std::string Plan::describe() const { return detail::einsum::describe(state_->pro
 std::size_t Plan::workspace_bytes(std::span<const TensorView> operands, const TensorView& out,
                                   Scalar beta) const {
   state_->check(operands);
-  detail::einsum::Call call = state_->make_call(operands, {}, out, 1, beta);
+  detail::einsum::Call call = state_->make_call(operands, out, 1, beta);
   return detail::einsum::find_program(call)->workspace_bytes;
 }
 

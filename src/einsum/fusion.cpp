@@ -8,12 +8,10 @@
 namespace tolva::detail::einsum {
 namespace {
 
-/// A factor slows the pass that takes it in, which a saving below this share of its cost would not repay.
-constexpr double least_saving = 0.05;
-
 class Grouper {
  public:
-  explicit Grouper(const Tree& tree) : tree_(tree), groups_(tree.size()) {}
+  Grouper(const Tree& tree, double least_saving)
+      : tree_(tree), least_saving_(least_saving), groups_(tree.size()) {}
 
   void add(int node, bool fuses) {
     const Node& step = tree_[node];
@@ -45,7 +43,7 @@ class Grouper {
     if (tree_[child].is_leaf() || is_sparse(child)) return false;
     if (groups_[node].members.size() + groups_[child].members.size() - 1 > 2 + max_extras) return false;
     const double saving = tree_.model().launch + 2 * tree_.model().traffic(tree_[child].size);
-    return saving > least_saving * std::max(tree_.cost(node), tree_.cost(child));
+    return saving > least_saving_ * std::max(tree_.cost(node), tree_.cost(child));
   }
 
   /// Whether the node is one tensor times factors that have no further labels.
@@ -78,13 +76,14 @@ class Grouper {
   }
 
   const Tree& tree_;
+  double least_saving_;
   std::vector<Group> groups_;
 };
 
 }  // namespace
 
-std::vector<Group> group_nodes(const Tree& tree, const std::vector<bool>& fuses) {
-  Grouper grouper(tree);
+std::vector<Group> group_nodes(const Tree& tree, const std::vector<bool>& fuses, double least_saving) {
+  Grouper grouper(tree, least_saving);
   for (int node = tree.operands(); node < tree.size(); ++node) grouper.add(node, fuses[node]);
   return grouper.take();
 }

@@ -16,7 +16,8 @@ struct Group {
 };
 
 /// A group for each node. A product that only scales a tensor joins the pass that reads it or the one that
-/// feeds it, where `fuses` allows that for the node that the pass makes.
-std::vector<Group> group_nodes(const Tree& tree, const std::vector<bool>& fuses);
+/// feeds it, where `fuses` allows that for the node that the pass makes and it saves the share `least_saving`
+/// of the cost.
+std::vector<Group> group_nodes(const Tree& tree, const std::vector<bool>& fuses, double least_saving);
 
 }  // namespace tolva::detail::einsum

@@ -61,11 +61,9 @@ Labels distinct_output_labels(Problem& problem) {
 }
 
 Network to_network(const Call& call, const Normalized& form) {
-  Network network{{}, {}, form.problem.extents, {}};
+  Network network{{}, {}, form.problem.extents, {call.entries.begin(), call.entries.end()}};
   for (std::size_t operand = 0; operand < call.operands.size(); ++operand) {
     std::ranges::sort(network.inputs.emplace_back(form.arguments[operand].labels()));
-    if (call.matrices.empty()) continue;
-    network.entries.push_back(call.is_sparse(operand) ? call.matrices[operand]->nnz() : -1);
   }
   for (int label = 0; label < std::ssize(network.extents); ++label) {
     if (std::ranges::count(form.problem.output, label) > 0) network.output.push_back(label);

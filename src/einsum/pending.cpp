@@ -1,7 +1,7 @@
 // Weak definitions that let the library link until the other families define these.
 #include "core/message.hpp"
-#include "tolva/sparse.hpp"
 #include "kernel/epilogue.hpp"
+#include "tolva/sparse.hpp"
 
 #define WEAK [[gnu::weak]]
 #pragma GCC diagnostic ignored "-Wunused-parameter"

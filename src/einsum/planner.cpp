@@ -53,8 +53,7 @@ class Planner {
 
  private:
   bool try_order(const Order& order, bool needs_fusion) {
-    Tree tree(program_.form.network, model_);
-    for (const auto [left, right] : order) tree.join(left, right);
+    const Tree tree(program_.form.network, model_, order);
     ScheduleChoices choices{.fuses = std::vector<bool>(tree.size(), true)};
     for (int attempt = 1;; ++attempt) {
       const std::vector<int> refused = try_choices(tree, choices);
@@ -141,7 +140,7 @@ class Planner {
   std::vector<bool> sliceable(bool sums_too) const {
     std::vector<bool> allowed(extents_.size(), sums_too);
     for (const int label : program_.form.problem.output) allowed[label] = true;
-    for (std::size_t operand = 0; operand < call_.matrices.size(); ++operand) {
+    for (std::size_t operand = 0; operand < call_.entries.size(); ++operand) {
       if (!call_.is_sparse(operand)) continue;
       for (const int label : program_.form.problem.inputs[operand]) allowed[label] = false;
     }

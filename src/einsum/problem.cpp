@@ -95,4 +95,11 @@ DType computation_type(std::span<const TensorView> operands, const EinsumOptions
   return *options.dtype;
 }
 
+TensorView outline_of_result(const Equation& equation, std::span<const TensorView> operands,
+                             const EinsumOptions& options) {
+  const Dims shape = make_problem(equation, operands).shape;
+  return {nullptr, computation_type(operands, options), operands.front().device, shape,
+          contiguous_strides(shape)};
+}
+
 }  // namespace tolva::detail::einsum

@@ -26,4 +26,8 @@ Problem make_problem(const Equation& equation, std::span<const TensorView> opera
 /// The type of the computation, once it is known that every operand casts to it.
 DType computation_type(std::span<const TensorView> operands, const EinsumOptions& options);
 
+/// A new row-major result, without memory.
+TensorView outline_of_result(const Equation& equation, std::span<const TensorView> operands,
+                             const EinsumOptions& options);
+
 }  // namespace tolva::detail::einsum

@@ -71,8 +71,7 @@ CacheKey layout_key(const Call& call) {
     const TensorView& view = call.argument(index);
     key.add(traits(view), view.shape, view.strides);
   }
-  for (const tolva::sparse::Matrix* matrix : call.matrices) key.add(matrix != nullptr ? matrix->nnz() : -1);
-  if (!call.matrices.empty()) key.add(call.alpha.is_one());
+  if (!call.matrices.empty()) key.add(call.entries, call.alpha.is_one());
   return key;
 }
 

@@ -73,7 +73,7 @@ class Scheduler {
   /// Adds the passes for all contractions but the last, and returns that one without an output.
   Pass last_contraction() {
     if (tree_.size() == 1) return lone_operand();
-    const std::vector<Group> groups = group_nodes(tree_, choices_.fuses);
+    const std::vector<Group> groups = group_nodes(tree_, choices_.fuses, choices_.least_saving);
     node_tensors_.resize(tree_.size());
     for (int node = tree_.operands(); node < tree_.size() - 1; ++node) {
       if (groups[node].members.empty()) continue;
@@ -146,7 +146,7 @@ class Scheduler {
                 .inputs = {operand, cast_constant(one)},
                 .output = temporary(shape[kept] > 1 ? Labels{labels[kept]} : Labels{}, form_.dtype),
                 .transposed = keeps_columns,
-                .flops = static_cast<double>(call_.matrices[operand]->nnz())});
+                .flops = static_cast<double>(call_.entries[operand])});
   }
 
   /// Steps read one type. Half inputs need no cast to be computed in float32.

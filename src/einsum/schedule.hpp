@@ -55,6 +55,8 @@ struct ScheduleChoices {
   bool fuses_epilogue = true;
   /// For each node of the tree, whether its pass may take in factors.
   std::vector<bool> fuses;
+  /// A factor slows the pass that takes it in, which a saving below this share of its cost would not repay.
+  double least_saving = 0.05;
 };
 
 /// The axes of packed temporaries are in no useful order yet.

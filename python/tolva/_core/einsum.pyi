@@ -77,3 +77,6 @@ def run_mixed(
     beta: complex,
     context: Context,
 ) -> None: ...
+def stages(
+    equation: Equation, operands: Sequence[Any], entries: Sequence[int], options: Options, /
+) -> list[tuple[list[int], list[int]]]: ...

@@ -5,17 +5,17 @@ own kernel.
 """
 
 import collections
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tolva import _core
 from tolva._arrays import Call
 from tolva._arrays.torch import DTYPES, TORCH
 from tolva._einsum.equation import Equation, Terms, resolve
-from tolva._einsum.gradient import find_path, split_into_steps
+from tolva._einsum.gradient import split_into_steps
 from tolva._einsum.mixed import Mixed, gather_mixed, run_mixed, unpack_epilogue
 from tolva._einsum.options import Options
 from tolva._epilogue import Epilogue
@@ -111,24 +111,27 @@ class _Operand:
         return _Operand(term, self.tensor.reshape([extent for extent in self.shape if extent != 1]))
 
 
-def _outline(operands: Sequence[_Operand]) -> tuple[tuple[tuple[int, ...], ...], tuple[int | None, ...]]:
+def _outline(operands: Sequence[_Operand]) -> tuple[tuple[tuple[int, ...], ...], tuple[int, ...]]:
     shapes = tuple(tuple(map(dense.example_extent, operand.shape)) for operand in operands)
-    counts = (None if o.pattern is None else dense.example_extent(o.tensor.numel()) for o in operands)
+    counts = (-1 if o.pattern is None else dense.example_extent(o.tensor.numel()) for o in operands)
     return shapes, tuple(counts)
 
 
 def _with_matrices(mixed: Mixed, terms: Terms, options: Options) -> Tensor:
     from tolva.sparse._dispatch import _tensors
 
-    call, dtype = mixed.call, DTYPES[options.dtype or mixed.call.dtype]
+    call, name = mixed.call, options.dtype or mixed.call.dtype
     patterns = {index: _tensors(call, pattern) for index, pattern in mixed.patterns.items()}
     pairs = enumerate(zip(terms.inputs, call.operands, strict=True))
     operands = [_Operand(term, tensor, patterns.get(index)) for index, (term, tensor) in pairs]
     # Raises with the user's own operand numbers, which later steps no longer have.
-    _check(terms, *_outline(operands), tuple(TORCH.dtype(tensor) for tensor in call.operands), options)
+    shapes, entries = _outline(operands)
+    split_into_steps(terms, shapes, "cpu", options, entries)
 
-    for operand in operands:
-        operand.tensor = operand.tensor.to(dtype)
+    for index, operand in enumerate(operands):
+        if not _core.can_cast(source := TORCH.dtype(operand.tensor), name):
+            raise TypeError(f"einsum: operand {index} cannot be cast from {source} to dtype {name}")
+        operand.tensor = operand.tensor.to(DTYPES[name])
     if any(extent == 0 for operand in operands for extent in operand.shape):
         # No term is formed, so zeros without memory can stand for every operand.
         zeros = [operand.tensor.flatten()[:0].sum().expand(operand.shape) for operand in operands]
@@ -143,11 +146,6 @@ def _with_matrices(mixed: Mixed, terms: Terms, options: Options) -> Tensor:
     result = _contract(operands, output, options).contiguous()
     extents = dict(zip(output, result.shape, strict=True))
     return result.reshape([extents.get(label, 1) for label in terms.output])
-
-
-@functools.lru_cache(maxsize=256)
-def _check(terms: Terms, shapes: Any, entries: Any, dtypes: Sequence[str], options: Options) -> None:
-    find_path(terms, shapes, dtypes, "cpu", options, entries)
 
 
 def _without_own_label(operand: _Operand, uses: collections.Counter[str]) -> _Operand:
@@ -173,10 +171,7 @@ def _contract(operands: list[_Operand], output: str, options: Options) -> Tensor
     for positions, step in split_into_steps(terms, shapes, "cpu", options, entries):
         inputs = [pending[position] for position in positions]
         pending = [operand for position, operand in enumerate(pending) if position not in positions]
-        alone = len(inputs) == 1 and inputs[0].pattern is not None
-        pending.append(
-            inputs[0] if alone else _Operand(step.output, _contract(inputs, step.output, unordered))
-        )
+        pending.append(_Operand(step.output, _contract(inputs, step.output, unordered)))
     return pending[0].tensor
 
 

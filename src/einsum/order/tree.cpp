@@ -11,7 +11,7 @@ constexpr double largest_size = 1e150;
 
 }  // namespace
 
-Tree::Tree(const Network& network, const CostModel& model)
+Tree::Tree(const Network& network, const CostModel& model, const Order& order)
     : network_(&network), model_(model), holders_(network.extents.size()) {
   for (const int label : network.output) ++holders_[label];
   for (const Labels& input : network.inputs) {
@@ -29,6 +29,7 @@ Tree::Tree(const Network& network, const CostModel& model)
       leaf.density = static_cast<double>(network.entries[nodes_.size() - 1]) / leaf.size;
     }
   }
+  for (const auto [left, right] : order) join(left, right);
 }
 
 int Tree::join(int left, int right) {

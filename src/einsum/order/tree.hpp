@@ -45,7 +45,7 @@ struct Node {
 /// label in this way is a dense vector.
 class Tree {
  public:
-  Tree(const Network& network, const CostModel& model);
+  Tree(const Network& network, const CostModel& model, const Order& order = {});
 
   /// Adds the contraction of two nodes and returns its number.
   int join(int left, int right);

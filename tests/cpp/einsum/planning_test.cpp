@@ -5,6 +5,7 @@
 #include "einsum/order/exact.hpp"
 #include "einsum/order/search.hpp"
 #include "einsum/reference.hpp"
+#include "einsum/stages.hpp"
 #include "tolva/settings.hpp"
 
 namespace tolva::testing {
@@ -46,10 +47,7 @@ double cheapest_by_enumeration(const Tree& tree, const std::vector<int>& nodes) 
 }
 
 double cost_of(const Network& network, Optimize optimize) {
-  Tree tree(network, cpu_model);
-  const auto order = find_order(network, cpu_model, {.optimize = optimize}, false);
-  for (const auto [left, right] : *order) tree.join(left, right);
-  return tree.cost();
+  return Tree(network, cpu_model, *find_order(network, cpu_model, {.optimize = optimize}, false)).cost();
 }
 
 TEST(Order, TheExactSearchFindsWhatEnumerationFinds) {
@@ -107,11 +105,9 @@ std::vector<std::string> passes_of(const Contraction& contraction) {
   const std::vector<TensorView> operands = shapes_of(contraction);
   const TensorView out = view<float>(nullptr, contraction.shape(contraction.output));
   const EinsumOptions options;
-  const Call call{equation, operands, {}, out, options};
+  const Call call{equation, operands, {}, {}, out, options};
   const Normalized form = normalize(call);
-  Tree tree(form.network, cpu_model);
-  const auto order = find_order(form.network, cpu_model, options, true);
-  for (const auto [left, right] : *order) tree.join(left, right);
+  const Tree tree(form.network, cpu_model, *find_order(form.network, cpu_model, options, true));
   Schedule schedule = make_schedule(call, form, tree, {.fuses = std::vector<bool>(tree.size(), true)});
   arrange_temporaries(schedule, form.problem.extents, cpu_model);
   std::vector<std::string> passes;
@@ -139,6 +135,15 @@ TEST(Schedule, AnIntermediateKeepsTheBatchOutsideAndItsModesMergeable) {
                                                 {'k', 16}, {'l', 16},  {'m', 512}};
   const std::string first = passes_of({{"ijb", "jlkb", "blkm"}, "bim", extents}).front();
   EXPECT_TRUE(first == "01>bilk" || first == "01>blki") << first;
+}
+
+TEST(Stages, AFactorStaysFusedOnlyWhereMemoryBoundsTheStage) {
+  const auto count = [](std::int64_t columns) {
+    const Contraction scaled{{"ik", "ik", "kj"}, "ij", {{'i', 100000}, {'k', 64}, {'j', columns}}};
+    return find_stages(scaled.text().c_str(), shapes_of(scaled), {}, {}).size();
+  };
+  EXPECT_EQ(count(8), 1);
+  EXPECT_EQ(count(256), 2);
 }
 
 TEST(Memory, IntermediatesShareTheWorkspace) {

@@ -14,7 +14,7 @@ _BIAS_GELU = "float z = x + bias; y = 0.5 * z * (1 + erf(z * 0.7071067811865476)
 
 
 def _cases(on_gpu: bool) -> dict[str, tuple[Case, str]]:
-    """Each with the label that the bias runs along. From one to the next, more of the traffic is the result."""
+    """Each with the label that the bias runs along. The result is ever more of the traffic."""
     n = 4 if on_gpu else 1
     return {
         "pair bias": (Case("qkc,ch->hqk", {"q": 384 * n, "k": 384, "c": 128, "h": 8}), "h"),
