@@ -79,7 +79,7 @@ def test_a_plan_fuses_it_and_reads_its_arrays_at_each_call(rng):
     bias += 1
     for each in (plan, pickle.loads(pickle.dumps(plan))):
         np.testing.assert_allclose(each(a, b), np.tanh(a @ b + 1))
-    with pytest.raises(ValueError, match=r"operand 1 has shape \(8, 32\)"):
+    with pytest.raises(ValueError, match=r"shape \(8, 32\) in operand 1"):
         plan(a, b[:, :3])
 
 
