@@ -1,5 +1,6 @@
 """Derivatives, transforms, autocast and compilation."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -208,12 +209,14 @@ def test_compile_plans_out_transforms_and_modules():
 def test_the_first_call_may_be_inside_compile(torch_device):
     script = f"""
         import torch, tolva
-        a = torch.randn(4, 4, device="{torch_device}", requires_grad=True)
-        result = torch.compile(lambda a: tolva.einsum("ik,jk->ij", a, a), fullgraph=True)(a)
+        a, b = (torch.randn(4, 4, device="{torch_device}", requires_grad=True) for _ in range(2))
+        result = torch.compile(lambda a, b: tolva.einsum("ik,jk->ij", a, b), fullgraph=True)(a, b)
         result.backward(torch.eye(4, device=a.device))
-        torch.testing.assert_close((result, a.grad), (a @ a.T, 2 * a))
+        torch.testing.assert_close((result, a.grad, b.grad), (a @ b.T, b, a))
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
+    # Inductor would first compile a probe for each instruction set.
+    environment = os.environ | {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, env=environment)
 
 
 def test_the_operator_keeps_torchs_contract():
