@@ -1,5 +1,6 @@
 """Derivatives, transforms, autocast and compilation."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def tensors(shapes, device="cpu", dtype=torch.float64):
 def gradients(function, inputs):
     result = function(*inputs)
     (weights,) = tensors([result.shape], result.device, result.dtype)
-    return result, torch.autograd.grad(result, inputs, weights)
+    return result, torch.autograd.grad(result, [x for x in inputs if x.requires_grad], weights)
 
 
 @pytest.mark.parametrize("equation", CASES)
@@ -50,13 +51,29 @@ def test_derivatives_against_finite_differences(torch_device, equation, dtype):
     assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
+@pytest.mark.parametrize("equation", ["ik,kj->ij", "iij->ji", "i,j->iji", "ab,bc,cd,b->da"])
+def test_derivatives_with_default_options(torch_device, equation):
+    inputs, function = (
+        tensors(CASES[equation], torch_device, torch.complex128),
+        functools.partial(tolva.einsum, equation),
+    )
+    tolva.einsum("->", torch.ones(()))  # The first call of a process takes the general path.
+    assert type(function(*inputs).grad_fn).__name__ == "EagerContractionBackward"
+    assert torch.autograd.gradcheck(function, inputs, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+    checkpointed = functools.partial(torch.utils.checkpoint.checkpoint, function, use_reentrant=False)
+    assert_close(gradients(checkpointed, inputs), gradients(function, inputs))
+
+
 def test_random_gradients_against_torch(rng):
-    for _ in range(150):
+    for _ in range(300):
         equation, shapes = random_problem(rng, rng.integers(1, 6), [0, 1, 2, 2, 3, 3, 4, 4, 5], 2000)
         inputs, output = equation.split("->")
         equation = f"{inputs}->{''.join(dict.fromkeys(output))}"
-        options = {"memory_limit": 1 << 20} if rng.random() < 0.3 else {}
-        operands = tensors(shapes)
+        options = [{}, {}, {"optimize": "greedy"}, {"memory_limit": 1 << 20}][rng.integers(4)]
+        operands = tensors(shapes, dtype=torch.complex128 if rng.random() < 0.3 else torch.float64)
+        for operand in operands[1:]:
+            operand.requires_grad_(bool(rng.random() < 0.7))
         ours = gradients(lambda *x: tolva.einsum(equation, *x, **options), operands)  # noqa: B023
         theirs = gradients(lambda *x: torch.einsum(equation, *x), operands)  # noqa: B023
         assert_close(ours, theirs, msg=f"{equation} {shapes}")

@@ -1,14 +1,17 @@
 """Run by torchrun on two processes. Each check compares with the same computation in one process."""
 
+import copy
 import itertools
 
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import tolva
+from tolva.torch import neurons
 
 R, P = Replicate(), Partial()
 
@@ -73,12 +76,52 @@ def check_einsum(mesh):
     assert "operand 1 is a plain tensor" in message
 
 
+def check_linalg(mesh):
+    linalg = tolva.linalg
+    square, tall = torch.randn(5, 2, 4, 4), torch.randn(5, 2, 6, 3)
+    for function, matrices in [
+        (lambda a: [(result := linalg.eigh(a))[0], result[1].square()], square),
+        (lambda a: [x.square() for x in linalg.svd(a, full_matrices=False)], tall),
+        (lambda a: [linalg.eigvalsh(a), linalg.expmh(a)], square),
+        (lambda a: [linalg.polar(a)], tall),
+    ]:
+        for placement in Shard(0), Shard(1), R:
+            found, collectives = compare(mesh, function, [matrices], [placement])
+            assert (set(found), collectives) == ({placement}, 0)
+        for placement in Shard(3), P:
+            assert set(compare(mesh, function, [matrices], [placement])[0]) == {Shard(0)}
+        assert set(compare(mesh, function, [matrices[0, 0]], [Shard(0)])[0]) == {R}
+        compare(mesh, function, [matrices[:1]], [Shard(0)])  # One process has nothing.
+
+    w, v, info = linalg.eigh_ex(distribute(square, mesh, Shard(0)).detach())
+    assert info.placements == (Shard(0),)
+    assert info.full_tensor().tolist() == [[0, 0]] * 5
+    whole = w.full_tensor(), v.full_tensor()
+    assert_close(linalg.eigh_backward(w, v, w).full_tensor(), linalg.eigh_backward(*whole, whole[0]))
+
+
+def check_data_parallel():
+    model = torch.nn.Sequential(torch.nn.Linear(6, 8), neurons.PLIF(v_threshold=0.2), torch.nn.Linear(8, 3))
+    alone = copy.deepcopy(model)
+    parallel = DistributedDataParallel(model)
+    for _ in range(3):
+        x = torch.randn(5, 4, 6)
+        for network, batch in (alone, x), (parallel, x.chunk(2, 1)[dist.get_rank()]):
+            network.zero_grad()
+            network(batch).square().mean().backward()
+            assert all(parameter.grad.any() for parameter in network.parameters())
+            torch.optim.SGD(network.parameters(), lr=0.5).step()
+    assert_close(model.state_dict(), alone.state_dict())
+
+
 def main():
     dist.init_process_group("gloo")
     torch.manual_seed(0)
     torch.set_default_dtype(torch.float64)
     mesh = init_device_mesh("cpu", (2,))
     check_einsum(mesh)
+    check_linalg(mesh)
+    check_data_parallel()
     dist.destroy_process_group()
 
 

@@ -125,6 +125,21 @@ def test_each_type(rng, dtype):
             assert_right(np.asarray(result.numpy()), equation, operands, dtype)
 
 
+def test_the_other_families(rng):
+    values = random_array(rng, (3, 4, 4), "float32")
+    swish = tolva.elementwise("y = x * sigmoid(beta * x);", inputs=["x", "beta"], outputs=["y"])
+    total = tolva.scan("v += a * x; y = v;", inputs=["x"], params=["a"], state=["v"], outputs=["y"])
+    for function in [
+        lambda x: [swish(x, 1.5), swish(x[0], x)],
+        lambda x: total(x, a=x[0], v=2.0),
+        lambda x: [*tolva.linalg.eigh_ex(x), *tolva.linalg.svd(x), tolva.linalg.polar(x)],
+        lambda x: [tolva.einsum("bik,bkj->bij", x, x, epilogue=swish.bind(beta=x[0, 0]))],
+    ]:
+        for result, expected in zip(function(tf.Variable(values)), function(values), strict=True):
+            assert isinstance(result, tf.Tensor)
+            assert_allclose(result, expected, atol=1e-5)
+
+
 def test_inputs_are_not_copied():
     with tf.device("/CPU:0"):
         tensor = tf.random.normal((64, 64))

@@ -25,6 +25,11 @@ class Framework(NamedTuple):
     broadcast: Callable[[Array, Sequence[Any]], Array]
 
 
+def adjoint_inputs(terms: Terms, index: int) -> tuple[str, ...]:
+    """The terms of the result's gradient and of the other operands."""
+    return (terms.output, *terms.inputs[:index], *terms.inputs[index + 1 :])
+
+
 def gradient(
     framework: Framework,
     terms: Terms,
@@ -36,7 +41,7 @@ def gradient(
     """The gradient of operand `index`, which has `shape`. That operand itself is not used."""
     term = terms.inputs[index]
     others = [i for i in range(len(operands)) if i != index]
-    inputs = (terms.output, *(terms.inputs[i] for i in others))
+    inputs = adjoint_inputs(terms, index)
     extents = dict(zip(term, shape, strict=True))
     elsewhere = set("".join(inputs))
 

@@ -62,7 +62,17 @@ def _limits(name: str, tol: Any, max_sweeps: Any) -> tuple[float, int]:
 def _run(operation: Operation, call: Call, *options: Any) -> tuple[Array, ...]:
     if call.is_torch:
         from tolva.torch._linalg import run
+        from tolva.torch._operators import is_distributed
 
+        if is_distributed(*call.operands):
+            from tolva.torch._distributed import map_over_batch
+
+            # The first operand is a batch of matrices, except for eigh_backward's eigenvalues.
+            batch = call.operands[operation is operations.EIGH_BACKWARD].shape[:-2]
+            name = call.operation
+            return map_over_batch(
+                name, lambda shards: run(operation, gather(name, shards), *options), call.operands, batch
+            )
         return run(operation, call, *options)
     return operation.run(call, *options)
 

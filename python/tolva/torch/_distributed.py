@@ -14,7 +14,7 @@ from tolva._einsum.equation import Terms, result_shape
 def contract(terms: Terms, operands: Sequence[Tensor], contract_shards: Callable[..., Tensor]) -> DTensor:
     """The forward pass alone: each gradient is again a contraction of DTensors."""
     mesh = next(operand.device_mesh for operand in operands if isinstance(operand, DTensor))
-    tensors = [_on_mesh(operand, mesh, index) for index, operand in enumerate(operands)]
+    tensors = [_on_mesh("einsum", operand, mesh, index) for index, operand in enumerate(operands)]
     shape = result_shape(terms.text, [tensor.shape for tensor in tensors])
     # For each axis of the mesh: the operands' placements, and then the result's.
     choices = [_choose(terms, tensors, axis) for axis in range(mesh.ndim)]
@@ -30,16 +30,16 @@ def _join(shard: Tensor, mesh: Any, placements: Sequence[Placement], shape: Sequ
     return DTensor.from_local(shard.contiguous(), mesh, placements, shape=torch.Size(shape), stride=strides)
 
 
-def _on_mesh(operand: Tensor, mesh: Any, index: int) -> DTensor:
+def _on_mesh(operation: str, operand: Tensor, mesh: Any, index: int) -> DTensor:
     if not isinstance(operand, DTensor):
         if operand.ndim > 0:
             raise TypeError(
-                f"einsum: operand {index} is a plain tensor, but with DTensors all must be DTensors"
+                f"{operation}: operand {index} is a plain tensor, but with DTensors all must be DTensors"
             )
         return DTensor.from_local(operand, mesh, [Replicate()] * mesh.ndim)
     if operand.device_mesh != mesh:
         raise ValueError(
-            f"einsum: DTensors must share a mesh, but operand {index} is on {operand.device_mesh}"
+            f"{operation}: DTensors must share a mesh, but operand {index} is on {operand.device_mesh}"
         )
     return operand
 
@@ -71,19 +71,32 @@ def _choose(terms: Terms, tensors: Sequence[DTensor], axis: int) -> list[Placeme
     return min(ways, key=moved)
 
 
-def map_over_batch(function: Callable[[Tensor], Any], matrices: DTensor) -> Any:
-    """Applies a differentiable function of a batch of matrices to each process's part of the batch."""
-    mesh, batch = matrices.device_mesh, matrices.shape[:-2]
+def map_over_batch(
+    operation: str,
+    function: Callable[[list[Any]], Sequence[Any]],
+    operands: Sequence[Any],
+    batch: Sequence[int],
+) -> tuple[Any, ...]:
+    """Applies a differentiable function to each process's part of the batch. Operands may be None."""
+    first = next(operand for operand in operands if isinstance(operand, DTensor))
+    mesh = first.device_mesh
 
     def placement(given: Placement) -> Placement:
         if given.is_replicate() or (type(given) is Shard and given.dim < len(batch)):
             return given
         return Shard(0) if batch else Replicate()
 
-    placements = [placement(given) for given in matrices.placements]
-
-    def distribute(shard: Tensor) -> DTensor:
-        return _join(shard, mesh, placements, batch + shard.shape[len(batch) :])
-
-    results = function(matrices.redistribute(mesh, placements).to_local())
-    return distribute(results) if isinstance(results, Tensor) else tuple(map(distribute, results))
+    placements = [placement(given) for given in first.placements]
+    shards = []
+    for index, operand in enumerate(operands):
+        if operand is not None:
+            if tuple(operand.shape[: len(batch)]) != tuple(batch):
+                raise ValueError(
+                    f"{operation}: the batch is {tuple(batch)}, but operand {index} is {operand.shape}"
+                )
+            operand = _on_mesh(operation, operand, mesh, index).redistribute(mesh, placements).to_local()
+        shards.append(operand)
+    return tuple(
+        result if result is None else _join(result, mesh, placements, (*batch, *result.shape[len(batch) :]))
+        for result in function(shards)
+    )

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tolva import _core
 from tolva._arrays import Call, gather
@@ -16,14 +15,12 @@ from tolva._core import einsum as native
 from tolva._einsum.equation import Equation, Terms, parse, resolve, result_shape
 from tolva._einsum.gradient import Framework, gradient, split_into_steps
 from tolva._einsum.options import Options, to_native, with_dtype
-from tolva._einsum.run import DEFAULT_OPTIONS, QUICK, Target, run
+from tolva._einsum.run import Target, run
 from tolva.torch._operators import (
-    PLAIN_TYPES,
     apply,
     autocast,
     is_differentiated,
     is_distributed,
-    is_intercepted,
     is_plain,
     nested_forward_mode,
     operator,
@@ -34,7 +31,7 @@ from tolva.torch._operators import (
 _UNKNOWN_EXTENT = 64
 
 
-def _allows_tf32() -> bool:
+def allows_tf32() -> bool:
     matmul = torch.backends.cuda.matmul
     # Once the newer setting has been used, reading the older one raises.
     precision = getattr(matmul, "fp32_precision", None)
@@ -42,37 +39,15 @@ def _allows_tf32() -> bool:
 
 
 def matmul_precision(device: str) -> str:
-    return "tf32" if device.startswith("cuda") and _allows_tf32() else "full"
+    return "tf32" if device.startswith("cuda") and allows_tf32() else "full"
 
 
-_TF32_OPTIONS = to_native(Options(precision="tf32"))
-
-
-def _run_quickly(
+def run_quickly(
     target: Target, tensors: tuple[Tensor, ...], out: Tensor | None, options: native.Options
 ) -> Any:
     first = tensors[0]
     context = TORCH.context(TORCH.device(first) if first.is_cuda else "cpu")
     return target.quick(tensors, first.new_empty if out is None else out, context, options)
-
-
-def _quick(target: Target, tensors: tuple[Any, ...], out: Any) -> Tensor | None:
-    if is_intercepted() or torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
-        return None
-    for tensor in tensors if out is None else (*tensors, out):
-        if type(tensor) not in PLAIN_TYPES or (tensor.requires_grad and torch.is_grad_enabled()):
-            return None
-    options = _TF32_OPTIONS if tensors[0].is_cuda and _allows_tf32() else DEFAULT_OPTIONS
-    if out is None:
-        return _run_quickly(target, tensors, None, options)
-    if out.is_inference() or _run_quickly(target, tensors, out, options) is None:
-        return None
-    TORCH.commit(out, out)
-    return out
-
-
-if READ_DIRECTLY:
-    QUICK.update(dict.fromkeys(PLAIN_TYPES, _quick))
 
 
 def needs_torch(call: Call) -> bool:
@@ -128,10 +103,15 @@ def store(result: Tensor, out: Tensor, beta: complex) -> Tensor:
     return out.copy_(result if beta == 0 else result + beta * out)
 
 
+def is_split(needs_gradient: Sequence[bool]) -> bool:
+    """Whether to keep intermediates for the backward pass, so that its gradients share their work."""
+    return len(needs_gradient) > 2 and sum(needs_gradient) > 1
+
+
 def contract_in_steps(terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: complex) -> Tensor:
-    # Intermediates that are kept for the backward pass would break a memory limit.
-    is_whole = len(tensors) < 3 or options.memory_limit is not None or not torch.is_grad_enabled()
-    if is_whole or sum(tensor.requires_grad for tensor in tensors) < 2:
+    # Intermediates that are kept would break a memory limit.
+    may_split = options.memory_limit is None and torch.is_grad_enabled()
+    if not (may_split and is_split([tensor.requires_grad for tensor in tensors])):
         return contract(terms, tensors, options, alpha)
     shapes = tuple(tuple(map(example_extent, tensor.shape)) for tensor in tensors)
     steps = split_into_steps(terms, shapes, TORCH.device(tensors[0]) if is_plain(tensors) else "cpu", options)
@@ -148,6 +128,25 @@ def contract(terms: Terms, tensors: Sequence[Tensor], options: Options, alpha: c
     return apply(Contraction, _Problem(terms, options, alpha), *tensors)
 
 
+def gradients(
+    terms: Terms,
+    options: Options,
+    tensors: Sequence[Tensor],
+    shapes: Sequence[Any],
+    needs: Sequence[bool],
+    grad: Tensor,
+) -> list[Tensor | None]:
+    if len(tensors) > 2:
+        options = options._replace(search="greedy" if options.search == "greedy" else "auto", path=None)
+    framework = Framework(
+        functools.partial(contract, options=options), Tensor.conj, Tensor.unsqueeze, Tensor.expand
+    )
+    return [
+        gradient(framework, terms, tensors, shapes[index], index, grad) if is_needed else None
+        for index, is_needed in enumerate(needs)
+    ]
+
+
 class _Problem:
     """Not a tuple, since torch.func would look inside one."""
 
@@ -159,7 +158,7 @@ class Contraction(torch.autograd.Function):
     @staticmethod
     def forward(problem: _Problem, *tensors: Tensor) -> Tensor:
         if READ_DIRECTLY and problem.alpha == 1 and is_plain(*tensors):
-            result = _run_quickly(parse(problem.terms.text), tensors, None, to_native(problem.options))
+            result = run_quickly(parse(problem.terms.text), tensors, None, to_native(problem.options))
             if result is not None:
                 return result
         if is_distributed(*tensors):
@@ -183,24 +182,16 @@ class Contraction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
-        problem, tensors = ctx.problem, ctx.saved_tensors
-        options = problem.options
-        if len(tensors) > 2:
-            options = options._replace(search="greedy" if options.search == "greedy" else "auto", path=None)
-        framework = Framework(
-            lambda terms, arrays: contract(terms, arrays, options),
-            Tensor.conj,
-            Tensor.unsqueeze,
-            Tensor.expand,
-        )
-        if grad is not None and problem.alpha != 1:
+        problem, needs = ctx.problem, ctx.needs_input_grad[1:]
+        if grad is None:
+            return (None,) * (1 + len(needs))
+        if problem.alpha != 1:
             grad = grad * problem.alpha.conjugate()
-        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
-        for index, shape in enumerate(ctx.shapes):
-            if grad is not None and ctx.needs_input_grad[index + 1]:
-                result = gradient(framework, problem.terms, tensors, shape, index, grad)
-                gradients[index + 1] = result if ctx.is_complex[index] else result.real
-        return tuple(gradients)
+        results = gradients(problem.terms, problem.options, ctx.saved_tensors, ctx.shapes, needs, grad)
+        pairs = zip(results, ctx.is_complex, strict=True)
+        return None, *(
+            result if result is None or is_complex else result.real for result, is_complex in pairs
+        )
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
