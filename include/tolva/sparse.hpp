@@ -57,6 +57,7 @@ class TOLVA_API Matrix {
 
   /// The arrays in the order given. If is_transposed(), they are those of the matrix before transposed().
   Arrays arrays() const;
+  const TensorView& data() const { return data_; }
   bool is_transposed() const { return transposed_; }
 
   /// The transpose, sharing structure and values. Its index is built by the first product that needs it.
@@ -129,7 +130,7 @@ TOLVA_API void add(const TensorView& dense, const Matrix& a, const TensorView& o
 TOLVA_API void to_dense(const Matrix& a, const TensorView& out, const Context& context = {});
 
 /// (x @ y) at each stored entry of `a`, whose values are not read. `data` has the shape and the order of
-/// a.arrays().data.
+/// a.data().
 TOLVA_API void sddmm(const Matrix& a, const TensorView& x, const TensorView& y, const TensorView& data,
                      const Context& context = {});
 

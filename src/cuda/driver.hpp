@@ -39,6 +39,7 @@ struct Driver {
   TOLVA_ENTRY(cuMemcpyAsync, int(void*, const void*, std::size_t, void*));
   TOLVA_ENTRY(cuMemsetD8Async, int(void*, unsigned char, std::size_t, void*));
 
+  TOLVA_ENTRY(cuCtxSynchronize, int());
   TOLVA_ENTRY(cuStreamSynchronize, int(void*));
   TOLVA_ENTRY(cuStreamIsCapturing, int(void*, int*));
   TOLVA_ENTRY(cuThreadExchangeStreamCaptureMode, int(int*));

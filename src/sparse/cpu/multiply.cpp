@@ -1,0 +1,211 @@
+// Plans a product on a CPU, and shares it out among threads.
+#include <algorithm>
+#include <vector>
+
+#include "cpu/parallel.hpp"
+#include "sparse/convert.hpp"
+#include "sparse/cpu/backend.hpp"
+#include "sparse/cpu/kernels.hpp"
+#include "sparse/cpu/tiles.hpp"
+
+namespace tolva::detail::sparse {
+namespace {
+
+constexpr std::int64_t panel_tile_rows = 32;
+
+enum class Method : std::uint8_t {
+  vectors,         // One column at a time.
+  direct,          // Panels of x are read where they lie.
+  private_panels,  // Each thread packs the panels that it works on.
+  shared_panels,   // All threads pack a panel together, and then share its rows.
+};
+
+struct Plan {
+  Method method;
+  Kernels kernels;
+  DType sum_type;
+  std::int64_t width;  // Of a panel.
+  std::int64_t panels;
+  std::int64_t parts;  // The ranges of rows that a panel's work is cut into.
+  int threads;
+};
+
+Plan make_plan(const Product& product, int threads) {
+  const ProductParams& params = product.params;
+  const Pattern& a = params.a;
+  Plan plan{.sum_type = accumulator_type(product.dtype)};
+  plan.kernels = TOLVA_DISPATCH(kernels)(plan.sum_type, product.index.type);
+  const int size = item_size(plan.sum_type);
+  plan.width = plan.kernels.panel_bytes / size;
+
+  const bool native = item_size(product.dtype) == size;
+  const bool adjacent = params.x.column_strides[0] == 1 || params.columns == 1;
+  const std::int64_t reads = a.entries * a.block_columns * ceil_div(a.block_rows, 4);  // Of rows of a panel.
+  const std::int64_t depth = product.depth();
+  const double panel_bytes = static_cast<double>(depth) * plan.kernels.panel_bytes;
+  const auto level2 = static_cast<double>(cpu::cache_sizes().level2);
+  const bool has_vector_kernel = !(product.has_blocks() && is_complex(plan.sum_type));
+  const bool barely_read = reads < depth / 4 && native && !product.has_blocks();
+  // Packing aligns the rows and frees them of a stride that maps them onto few cache sets.
+  const bool packing_pays = reads > 16 * depth && panel_bytes <= 2 * level2 && params.columns > plan.width / 2;
+
+  if (has_vector_kernel && (params.columns == 1 || (!adjacent && (params.columns <= 3 || barely_read)))) {
+    plan.method = Method::vectors;
+    plan.width = 1;
+    plan.panels = params.columns;
+  } else if (native && adjacent && !packing_pays) {
+    plan.method = Method::direct;
+    plan.panels = ceil_div(params.extents[0], plan.width) * (params.columns / params.extents[0]);
+  } else {
+    plan.method = panel_bytes <= 2 * level2 ? Method::private_panels : Method::shared_panels;
+    plan.panels = ceil_div(params.columns, plan.width);
+  }
+
+  // Waking a thread costs about as much as a few thousand entries of a product with a vector.
+  const double scalars = static_cast<double>(a.entries * a.block_rows * a.block_columns + 2 * product.rows());
+  const double work = scalars * static_cast<double>(plan.panels) * (plan.method == Method::vectors ? 1 : 4);
+  plan.threads = static_cast<int>(std::clamp(work / 8192, 1.0, static_cast<double>(threads)));
+  const std::int64_t at_once = plan.method == Method::shared_panels ? 1 : plan.panels;
+  // A thread that joins a private panel packs it again, so those are cut no finer than need be.
+  const std::int64_t tasks = plan.threads * (plan.method == Method::private_panels || work < 1e6 ? 1 : 8);
+  const bool even = at_once % plan.threads == 0 || at_once > 4 * plan.threads;
+  plan.parts = std::max<std::int64_t>(ceil_div(tasks, at_once), even ? 1 : plan.threads);
+  return plan;
+}
+
+class Run {
+ public:
+  Run(const Product& product, const Plan& plan, Scratch& scratch)
+      : product_(product), params_(product.params), plan_(plan), mover_(product), values_(params_.values) {
+    const Pattern& a = params_.a;
+    const int size = item_size(plan.sum_type);
+    const bool native = item_size(product.dtype) == size;
+    if (!native) {
+      const Dims shape{a.entries * a.block_rows * a.block_columns};
+      values_ = dense_data({const_cast<void*>(values_), product.dtype, {}, shape, {1}}, plan.sum_type, scratch);
+    }
+    const bool strided = params_.x.row_stride != 1 && (product.has_blocks() || a.entries > 2 * product.depth());
+    const bool packs = plan.method == Method::vectors ? !native || strided : plan.method != Method::direct;
+    if (!packs) return;
+    pitch_ = std::min<std::int64_t>(plan.width, std::bit_ceil(static_cast<std::uint64_t>(params_.columns)));
+    const int copies = plan.method == Method::private_panels ? plan.threads : 1;
+    panel_elements_ = round_up(std::max<std::int64_t>(product.depth(), 1) * pitch_, 64);
+    packed_ = scratch.take(panel_elements_, std::int64_t{size} * copies);
+  }
+
+  void operator()() const {
+    if (packed_ == nullptr || plan_.method == Method::private_panels) return run_panels(0, plan_.panels);
+    for (std::int64_t panel = 0; panel < plan_.panels; ++panel) {
+      cpu::parallel_for(product_.depth(), ceil_div<std::int64_t>(1 << 15, pitch_),
+                        [&](std::int64_t begin, std::int64_t end) { pack(panel, begin, end, packed_); });
+      run_panels(panel, 1);
+    }
+  }
+
+ private:
+  // The columns of a panel. One that is read in place does not cross the end of the fastest mode.
+  std::pair<std::int64_t, std::int64_t> columns_of(std::int64_t panel) const {
+    const std::int64_t run = plan_.method == Method::direct ? params_.extents[0] : params_.columns;
+    const std::int64_t per_run = ceil_div(run, plan_.width);
+    const std::int64_t within = panel % per_run * plan_.width;
+    return {panel / per_run * run + within, std::min(plan_.width, run - within)};
+  }
+
+  void pack(std::int64_t panel, std::int64_t begin, std::int64_t end, void* target) const {
+    const auto [first, count] = columns_of(panel);
+    mover_.pack_x({begin, end - begin, first, count, pitch_}, advanced(target, begin * pitch_, plan_.sum_type));
+  }
+
+  void run_panels(std::int64_t first_panel, std::int64_t count) const {
+    const bool is_private = plan_.method == Method::private_panels;
+    std::vector<std::int64_t> held(is_private ? plan_.threads : 0, -1);
+    cpu::parallel_tasks(count * plan_.parts, plan_.threads, [&](std::int64_t task, int thread) {
+      const std::int64_t panel = first_panel + task / plan_.parts;
+      const std::int64_t first = start_of(task % plan_.parts);
+      const std::int64_t end = start_of(task % plan_.parts + 1);
+      if (first == end) return;
+      void* x = packed_;
+      if (is_private) {
+        x = advanced(packed_, thread * panel_elements_, plan_.sum_type);
+        if (std::exchange(held[thread], panel) != panel) pack(panel, 0, product_.depth(), x);
+      } else if (x == nullptr) {
+        x = advanced(params_.x.data, mover_.column_offset(params_.x, columns_of(panel).first), product_.dtype);
+      }
+      const std::int64_t stride = packed_ != nullptr ? pitch_ : params_.x.row_stride;
+      plan_.method == Method::vectors ? run_vector(panel, x, stride, first, end)
+                                      : run_panel(panel, x, stride, first, end);
+    });
+  }
+
+  // Parts start at whole windows where the inspector's tables are used, else at whole cache lines of `out`.
+  std::int64_t start_of(std::int64_t part) const {
+    if (part == plan_.parts) return product_.rows();
+    const std::int64_t row = balanced_start(params_.a, product_.index.type, part, plan_.parts) * params_.a.block_rows;
+    const bool windowed = plan_.method == Method::vectors && tables() != nullptr && tables()->row_order != nullptr;
+    const std::int64_t unit = windowed ? vector_tile_rows : params_.a.block_rows == 1 ? 16 : 1;
+    return std::min(product_.rows(), (row + unit / 2) / unit * unit);
+  }
+
+  const CpuInspection* tables() const { return static_cast<const CpuInspection*>(product_.index.inspection); }
+
+  void run_vector(std::int64_t column, const void* x, std::int64_t stride, std::int64_t first, std::int64_t end) const {
+    alignas(64) std::byte tile[tile_bytes];
+    const CpuInspection* kept = tables();
+    const bool shortened = kept != nullptr && kept->short_indices != nullptr && stride == 1 && is_floating(plan_.sum_type);
+    for (std::int64_t row = first; row < end;) {
+      const std::int64_t window = row / vector_tile_rows;
+      VectorTask task{&params_.a, values_, x, stride, row, std::min(end, (window + 1) * vector_tile_rows), tile};
+      if (kept != nullptr && kept->row_order != nullptr) task.row_order = kept->row_order + row;
+      if (shortened) {
+        task.short_indices = kept->short_indices;
+        task.x = advanced(x, kept->window_bases[window], plan_.sum_type);
+      }
+      plan_.kernels.vector(task);
+      mover_.finish({row, task.end_row - row, column, 1, 1}, tile);
+      row = task.end_row;
+    }
+  }
+
+  void run_panel(std::int64_t panel, const void* x, std::int64_t stride, std::int64_t first, std::int64_t end) const {
+    // Zeros keep the unused columns, which bias and epilogue pass over too, from slow subnormal arithmetic.
+    alignas(64) std::byte tile[panel_tile_rows * panel_vectors * 64] = {};
+    const auto [first_column, columns] = columns_of(panel);
+    const bool prefetch = static_cast<std::size_t>(product_.depth()) > 2 * cpu::cache_sizes().level2 / plan_.kernels.panel_bytes;
+    for (std::int64_t row = first; row < end; row += panel_tile_rows) {
+      const std::int64_t end_row = std::min(end, row + panel_tile_rows);
+      plan_.kernels.panel({&params_.a, values_, x, stride, static_cast<int>(columns), prefetch, row, end_row, tile});
+      mover_.finish({row, end_row - row, first_column, columns, plan_.width}, tile);
+    }
+  }
+
+  const Product& product_;
+  const ProductParams& params_;
+  const Plan& plan_;
+  TileMover mover_;
+  const void* values_;
+  void* packed_ = nullptr;
+  std::int64_t pitch_ = 0;
+  std::int64_t panel_elements_ = 0;
+};
+
+}  // namespace
+
+void CpuBackend::multiply(const Product& product, Scratch& scratch) const {
+  const Plan plan = make_plan(product, scratch.threads());
+  const Run run(product, plan, scratch);
+  if (scratch.live()) run();
+}
+
+std::string CpuBackend::describe(const Product& product, const Scratch& scratch) const {
+  const Plan plan = make_plan(product, scratch.threads());
+  const std::string threads = concat(plan.threads, plan.threads == 1 ? " thread" : " threads");
+  if (plan.method != Method::vectors) {
+    return concat(plan.method == Method::direct ? "direct" : "panel", " (", plan.width, " columns at a time, ",
+                  plan.method == Method::direct ? "read in place, " : "packed, ", threads, ")");
+  }
+  const auto* kept = static_cast<const CpuInspection*>(product.index.inspection);
+  return concat("vector (", kept != nullptr && kept->row_order != nullptr ? "rows in order of length, " : "",
+                kept != nullptr && kept->short_indices != nullptr ? "16-bit indices, " : "", threads, ")");
+}
+
+}  // namespace tolva::detail::sparse

@@ -1,0 +1,85 @@
+// Dot products at the stored entries. Only for *.isa.cpp files.
+#pragma once
+
+#include <algorithm>
+
+#include "sparse/cpu/arithmetic.hpp"
+#include "sparse/params.cuh"
+
+namespace tolva::detail::sparse {
+inline namespace TOLVA_ISA_NAMESPACE {
+
+inline constexpr int sampled_columns = 4;
+
+/// The products of `height` rows of x with four rows of y, over `depth` elements.
+template <int height, class T>
+void dot_products(const T* x, std::int64_t x_stride, const T* const (&y)[sampled_columns], std::int64_t depth,
+                  T (*results)[sampled_columns]) {
+  if constexpr (is_complex_v<T>) {
+    for (int j = 0; j < sampled_columns; ++j) {
+      T sum{};
+      for (std::int64_t k = 0; k < depth; ++k) sum = add_product(x[k], y[j][k], sum);
+      results[0][j] = sum;
+    }
+  } else {
+    Vec<T> sums[height][sampled_columns] = {};
+    const auto step = [&](const auto& read) {
+      Vec<T> columns[sampled_columns];
+#pragma GCC unroll 4
+      for (int j = 0; j < sampled_columns; ++j) columns[j] = read(y[j]);
+#pragma GCC unroll 4
+      for (int i = 0; i < height; ++i) {
+        const Vec<T> row = read(x + i * x_stride);
+#pragma GCC unroll 4
+        for (int j = 0; j < sampled_columns; ++j) sums[i][j] += row * columns[j];
+      }
+    };
+    std::int64_t k = 0;
+    for (; k + lanes<T> <= depth; k += lanes<T>) step([&](const T* row) { return load(row + k); });
+    if (k < depth) step([&](const T* row) { return load_first(row + k, static_cast<int>(depth - k)); });
+#pragma GCC unroll 4
+    for (int i = 0; i < height; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < sampled_columns; ++j) results[i][j] = reduce_add(sums[i][j]);
+    }
+  }
+}
+
+template <class T, class I>
+void sample_rows(const SampleParams& params, std::int64_t first, std::int64_t end) {
+  constexpr int tallest = !std::is_floating_point_v<T> ? 1 : cpu::vector_registers == 32 ? 4 : 2;
+  const Pattern& a = params.a;
+  const auto* indptr = static_cast<const I*>(a.indptr);
+  const auto* indices = static_cast<const I*>(a.indices);
+  for (std::int64_t block_row = first; block_row < end; ++block_row) {
+    std::int64_t entry = indptr[block_row];
+    std::int64_t within = 0;
+    while (entry < indptr[block_row + 1]) {
+      // The next four columns, whichever blocks they are in. Past the end the first is computed again.
+      const T* y[sampled_columns];
+      T* targets[sampled_columns];
+      int count = 0;
+      for (; count < sampled_columns && entry < indptr[block_row + 1]; ++count) {
+        y[count] = static_cast<const T*>(params.y) + (indices[entry] * a.block_columns + within) * params.y_stride;
+        targets[count] = static_cast<T*>(params.values) + entry * a.block_rows * a.block_columns + within;
+        if (++within == a.block_columns) {
+          within = 0;
+          ++entry;
+        }
+      }
+      std::fill(y + count, y + sampled_columns, y[0]);
+      for (std::int64_t i = 0; i < a.block_rows;) {
+        const T* x = static_cast<const T*>(params.x) + (block_row * a.block_rows + i) * params.x_stride;
+        T results[tallest][sampled_columns];
+        const int height = i + tallest <= a.block_rows ? tallest : 1;
+        (height == 1 ? dot_products<1, T> : dot_products<tallest, T>)(x, params.x_stride, y, params.depth, results);
+        for (int row = 0; row < height; ++row, ++i) {
+          for (int j = 0; j < count; ++j) targets[j][i * a.block_columns] = results[row][j];
+        }
+      }
+    }
+  }
+}
+
+}  // namespace TOLVA_ISA_NAMESPACE
+}  // namespace tolva::detail::sparse

@@ -1,0 +1,45 @@
+#include "sparse/cuda/launch.hpp"
+
+#include "core/cache.hpp"
+
+namespace tolva::detail::sparse {
+namespace {
+
+cuda::KernelSource source_of(const KernelSpec& spec) {
+  std::string text = concat("#include \"sparse/cuda/", spec.header, "\"\n");
+  if (spec.epilogue != nullptr) text += spec.epilogue->cuda_source();
+  text += concat("\nnamespace tolva::detail::sparse {\nstruct NoEpilogue;\nstruct Settings {\n",
+                 "  using Value = ", cuda::device_type_name(spec.value), ";\n",
+                 "  using Source = ", cuda::device_type_name(spec.source), ";\n",
+                 "  using Index = ", cuda::device_type_name(spec.index), ";\n",
+                 "  using Epilogue = ", spec.epilogue != nullptr ? "::Epilogue" : "NoEpilogue", ";\n",
+                 "  static constexpr int threads = ", spec.threads, ";\n");
+  for (const auto& [name, value, is_flag] : spec.settings) {
+    text += concat("  static constexpr ", is_flag ? "bool " : "int ", name, " = ", value, ";\n");
+  }
+  const std::string entry = concat("sparse_", spec.function);
+  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads, ", ",
+                 spec.min_blocks, ") {\n  tolva::detail::sparse::", spec.function,
+                 "<tolva::detail::sparse::Settings>(params);\n}\n");
+  return {entry, text};
+}
+
+}  // namespace
+
+std::shared_ptr<const cuda::Kernel> KernelSpec::kernel() const {
+  static auto* const cache = new BoundedCache<cuda::Kernel>(1024);
+  CacheKey key;
+  key.add(function, value, index, source, threads, min_blocks);
+  for (const Setting& setting : settings) key.add(setting.value);
+  if (epilogue != nullptr) key.add(epilogue->key());
+  return cache->get(key, [&] { return std::make_shared<const cuda::Kernel>(source_of(*this)); });
+}
+
+cuda::Launch KernelSpec::shape(std::int64_t blocks, std::int64_t shared_bytes) const {
+  if (blocks > INT32_MAX) {
+    fail<ValueError>("sparse: a launch may have 2^31 - 1 thread blocks but this one needs ", blocks);
+  }
+  return {{static_cast<unsigned>(blocks), 1, 1}, {static_cast<unsigned>(threads), 1, 1}, static_cast<unsigned>(shared_bytes)};
+}
+
+}  // namespace tolva::detail::sparse
