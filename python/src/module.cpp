@@ -55,6 +55,7 @@ void bind_all(nb::module_& module) {
   add("cuda", bind_cuda);
   add("kernel", bind_kernel);
   add("linalg", bind_linalg);
+  add("sparse", bind_sparse);
 }
 
 }  // namespace

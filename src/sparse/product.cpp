@@ -77,13 +77,26 @@ bool can_fuse(const Epilogue& epilogue) {
 
 }  // namespace
 
+int summed_mode(std::string_view operation, const TensorView& x, int mode, std::int64_t extent) {
+  check_view(operation, "the dense operand", x);
+  const int position = mode < 0 ? std::max(x.rank() + mode, 0) : mode;
+  if (position >= x.rank()) {
+    fail<ValueError>(operation, ": the dense operand needs an axis ", position, " but has shape ", format_dims(x.shape));
+  }
+  if (x.shape[position] != extent) {
+    fail<ValueError>(operation, ": the matrix needs extent ", extent, " on axis ", position,
+                     " of the dense operand, which has shape ", format_dims(x.shape));
+  }
+  return position;
+}
+
 ProductCall::ProductCall(std::string_view operation, const Matrix& a, const TensorView& x, int mode,
                          const TensorView& out, const Options& options, const Context& context)
-    : operation_(operation), a_(a), x_(x), mode_(mode), out_(out), options_(options), context_(context) {
+    : operation_(operation), a_(a), x_(x), mode_(summed_mode(operation, x, mode, a.shape().columns)), out_(out), options_(options), context_(context) {
   check_operand(operation, "the dense operand", x, a);
   dtype_ = promote(a.dtype(), x.dtype);
   Dims shape = x.shape;
-  shape[mode] = a.shape().rows;
+  shape[mode_] = a.shape().rows;
   if (options.bias) {
     check_operand(operation, "the bias", *options.bias, a);
     broadcast_to(operation, "the bias", *options.bias, shape);

@@ -9,11 +9,15 @@
 
 namespace tolva::detail::sparse {
 
+/// Checks that `x` has `extent` along `mode` and returns that mode's position. A negative mode counts from the
+/// end, and stops at the first.
+int summed_mode(std::string_view operation, const TensorView& x, int mode, std::int64_t extent);
+
 /// `a` applied to one mode of `x`. `out` has the shape of `x` but for that mode, and the bias and the
 /// epilogue's tensors broadcast against it.
-class ProductCall {
+class TOLVA_API ProductCall {
  public:
-  /// Checks everything but the extent of `x` along `mode`, for which each operation has its own words.
+  /// Checks the call, and borrows its arguments. `mode` is as for summed_mode().
   ProductCall(std::string_view operation, const Matrix& a, const TensorView& x, int mode, const TensorView& out,
               const Options& options, const Context& context);
 

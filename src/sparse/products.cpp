@@ -8,25 +8,8 @@ namespace {
 
 using detail::fail;
 using detail::format_dims;
-using detail::sparse::extents_of;
 using detail::sparse::ProductCall;
-
-// Checks that `x` has `extent` along `mode`, which counts from the end if negative, and returns its position.
-int summed_mode(std::string_view operation, const Matrix& a, const TensorView& x, int mode, std::int64_t extent) {
-  detail::check_view(operation, "the dense operand", x);
-  if (x.rank() == 0) fail<ValueError>(operation, ": the dense operand needs at least one axis but has none");
-  const int position = mode < 0 ? std::max(x.rank() + mode, 0) : mode;
-  if (x.shape[position] != extent) {
-    fail<ValueError>(operation, ": a matrix of shape ", format_dims(extents_of(a)), " needs extent ", extent,
-                     " on axis ", position, " of the dense operand, which has shape ", format_dims(x.shape));
-  }
-  return position;
-}
-
-ProductCall contraction(const Matrix& a, const TensorView& x, const TensorView& out, const Options& options,
-                        const Context& context) {
-  return {"contract", a, x, summed_mode("contract", a, x, 0, a.shape().columns), out, options, context};
-}
+using detail::sparse::summed_mode;
 
 Dims with_extent(Dims shape, int mode, std::int64_t extent) {
   shape[mode] = extent;
@@ -37,46 +20,45 @@ Dims with_extent(Dims shape, int mode, std::int64_t extent) {
 
 void contract(const Matrix& a, const TensorView& x, const TensorView& out, const Options& options,
               const Context& context) {
-  contraction(a, x, out, options, context).run();
+  ProductCall("contract", a, x, 0, out, options, context).run();
 }
 
 std::size_t workspace_bytes(const Matrix& a, const TensorView& x, const TensorView& out, const Options& options,
                             const Context& context) {
-  return contraction(a, x, out, options, context).workspace_bytes();
+  return ProductCall("contract", a, x, 0, out, options, context).workspace_bytes();
 }
 
 std::string describe(const Matrix& a, const TensorView& x, const TensorView& out, const Options& options,
                      const Context& context) {
-  return contraction(a, x, out, options, context).describe();
+  return ProductCall("contract", a, x, 0, out, options, context).describe();
 }
 
 Dims matmul_shape(const Matrix& a, const TensorView& x) {
-  return with_extent(x.shape, summed_mode("matmul", a, x, -2, a.shape().columns), a.shape().rows);
+  return with_extent(x.shape, summed_mode("matmul", x, -2, a.shape().columns), a.shape().rows);
 }
 
 Dims matmul_shape(const TensorView& x, const Matrix& a) {
-  return with_extent(x.shape, summed_mode("matmul", a, x, -1, a.shape().rows), a.shape().columns);
+  return with_extent(x.shape, summed_mode("matmul", x, -1, a.shape().rows), a.shape().columns);
 }
 
 void matmul(const Matrix& a, const TensorView& x, const TensorView& out, const Options& options,
             const Context& context) {
-  ProductCall("matmul", a, x, summed_mode("matmul", a, x, -2, a.shape().columns), out, options, context).run();
+  ProductCall("matmul", a, x, -2, out, options, context).run();
 }
 
 void matmul(const TensorView& x, const Matrix& a, const TensorView& out, const Options& options,
             const Context& context) {
-  const int mode = summed_mode("matmul", a, x, -1, a.shape().rows);
-  ProductCall("matmul", a.transposed(), x, mode, out, options, context).run();
+  ProductCall("matmul", a.transposed(), x, -1, out, options, context).run();
 }
 
 void linear(const TensorView& x, const Matrix& w, const TensorView& out, const Options& options,
             const Context& context) {
-  ProductCall("linear", w, x, summed_mode("linear", w, x, -1, w.shape().columns), out, options, context).run();
+  ProductCall("linear", w, x, -1, out, options, context).run();
 }
 
 void linear(const Matrix& x, const TensorView& w, const TensorView& out, const Options& options,
             const Context& context) {
-  summed_mode("linear", x, w, -1, x.shape().columns);
+  summed_mode("linear", w, -1, x.shape().columns);
   if (w.rank() > 2) {
     fail<ValueError>("linear: a dense weight must have one or two axes but has shape ", format_dims(w.shape));
   }
@@ -89,7 +71,7 @@ void conv2d(const TensorView& x, const Matrix& w, Layout layout, const TensorVie
     fail<ValueError>("conv2d: the input must have four axes, or three without a batch, but has shape ",
                      format_dims(x.shape));
   }
-  const int mode = summed_mode("conv2d", w, x, layout == Layout::nchw ? -3 : -1, w.shape().columns);
+  const int mode = summed_mode("conv2d", x, layout == Layout::nchw ? -3 : -1, w.shape().columns);
   Options by_channel = options;
   if (options.bias) {
     detail::check_view("conv2d", "the bias", *options.bias);

@@ -1,0 +1,94 @@
+"""Sends each operation to torch's machinery if that has a part in it, and else straight to the core."""
+
+import importlib
+import sys
+from typing import Any
+
+from tolva._arrays import Array, Call, gather, is_compiling
+from tolva._core import sparse as core
+from tolva.sparse import _run
+from tolva.sparse._pattern import Pattern
+
+
+def _torch_side() -> Any:
+    return sys.modules.get("tolva.torch._sparse") or importlib.import_module("tolva.torch._sparse")
+
+
+def _tensors(call: Call, pattern: Pattern) -> Pattern:
+    """The pattern with tensors for arrays. Those of a SciPy matrix keep their memory."""
+    if pattern.structure is not None:
+        return pattern.windowed_for(call.library)
+    indices, indptr = gather(call.operation, [pattern.indices, pattern.indptr, call.operands[0]]).operands[:2]
+    return pattern._replace(indices=indices, indptr=indptr)
+
+
+def multiply(
+    operation: str, pattern: Pattern, data: Array, x: Array, axis: int, bias: Array, epilogue: Any, out: Array
+) -> Array:
+    """The matrix applied to one axis of `x`."""
+    name = epilogue if isinstance(epilogue, str) else ""
+    if is_compiling():
+        from tolva.torch import _sparse
+
+        result = _sparse.multiply(operation, data, x, bias, *pattern[:5], axis, name)
+        result = result if name or epilogue is None else epilogue(result)
+        return result if out is None else _sparse.store(operation, result, out)
+
+    call = gather(operation, [data, x, bias], out, names=["the matrix", "the dense operand", "the bias"])
+    bound = None
+    if epilogue is not None and not name:
+        from tolva._epilogue import resolve
+
+        bound = resolve(epilogue)
+    arrays = () if bound is None else bound.arrays
+    if arrays:
+        # They may be the only tensors of the call, but have no say in its type.
+        joint = gather(operation, [*call.operands, *bound.arguments], out, keep_numbers=True)
+        call = Call(operation, joint.library, joint.device, call.dtype, joint.operands, out)
+
+    if call.is_torch and not _torch_side().runs_directly(call):
+        side = _torch_side()
+        result = side.multiply(operation, *call.operands[:3], *_tensors(call, pattern)[:5], axis, name)
+        result = result if bound is None else bound(result)
+        return result if out is None else side.store(operation, result, out)
+
+    fused = core.Epilogue.named(name) if name or epilogue == "" else None
+    if bound is not None:
+        arguments = call.operands[3:] if arrays else bound.arguments
+        views = [float(item) if isinstance(item, (int, float)) else call.view(item) for item in arguments]
+        fused = core.Epilogue.bound(bound.kernel._native, views)
+    return _run.multiply(call, pattern, axis, fused)
+
+
+def add(operation: str, pattern: Pattern, data: Array, dense: Array) -> Array:
+    """`dense` plus the matrix, where None stands for zeros."""
+    if is_compiling():
+        from tolva.torch import _sparse
+
+        return _sparse.add(operation, data, dense, *pattern[:5])
+    call = gather(operation, [data, dense], names=["the matrix", "the dense operand"])
+    if call.is_torch:
+        return _torch_side().add(operation, *call.operands, *_tensors(call, pattern)[:5])
+    return _run.add(call, pattern)
+
+
+def sample(pattern: Pattern, data: Array, x: Array, y: Array) -> Array:
+    """The values of x @ y at the pattern, in the shape of `data`."""
+    if is_compiling():
+        from tolva.torch import _sparse
+
+        return _sparse.sample(x, y, *pattern[:5], tuple(data.shape[1:]))
+    joint = gather("sddmm", [data, x, y], names=["the matrix", "x", "y"])
+    call = gather("sddmm", joint.operands[1:])
+    if call.is_torch:
+        return _torch_side().sample(*call.operands, *_tensors(call, pattern)[:5], tuple(data.shape[1:]))
+    return _run.sample(call, pattern, data.shape)
+
+
+def arrays(pattern: Pattern, data: Array) -> tuple[Array, Array, Array]:
+    """The data, indices and indptr that store the matrix row by row. The last two are always new."""
+    if is_compiling() or gather("transpose", [data]).is_torch:
+        from tolva.torch import _sparse
+
+        return _sparse.arrays(data, *pattern[:5])
+    return _run.arrays(pattern, data)
