@@ -160,7 +160,7 @@ void ProductCall::walk(Scratch& scratch, Visitor visit) const {
   const std::vector<Operands::Mode> modes = operands.columns(mode_);
   const std::size_t inner = std::min<std::size_t>(modes.size(), column_modes);
   params.columns = 1;
-  std::ranges::fill(params.extents, 1);
+  for (long long& extent : params.extents) extent = 1;
   for (std::size_t mode = 0; mode < inner; ++mode) {
     params.columns *= params.extents[mode] = modes[mode].extent;
     for (int operand = 0; operand < operands.count; ++operand) {

@@ -56,7 +56,7 @@ void sample_rows(const SampleParams& params, std::int64_t first, std::int64_t en
     std::int64_t within = 0;
     while (entry < indptr[block_row + 1]) {
       // The next four columns, whichever blocks they are in. Past the end the first is computed again.
-      const T* y[sampled_columns];
+      const T* y[sampled_columns] = {};
       T* targets[sampled_columns];
       int count = 0;
       for (; count < sampled_columns && entry < indptr[block_row + 1]; ++count) {
@@ -67,7 +67,7 @@ void sample_rows(const SampleParams& params, std::int64_t first, std::int64_t en
           ++entry;
         }
       }
-      std::fill(y + count, y + sampled_columns, y[0]);
+      for (int j = count; j < sampled_columns; ++j) y[j] = y[0];
       for (std::int64_t i = 0; i < a.block_rows;) {
         const T* x = static_cast<const T*>(params.x) + (block_row * a.block_rows + i) * params.x_stride;
         T results[tallest][sampled_columns];
