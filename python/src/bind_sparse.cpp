@@ -34,14 +34,15 @@ void construct(Matrix* self, const TensorView& data, const TensorView& indices, 
 Epilogue make_epilogue(const Elementwise& kernel, const nb::sequence& values) {
   std::vector<Argument> arguments;
   for (const nb::handle value : values) {
-    arguments.push_back(PyFloat_Check(value.ptr()) ? Argument(nb::cast<double>(value)) : Argument(to_view(value)));
+    arguments.push_back(PyFloat_Check(value.ptr()) ? Argument(nb::cast<double>(value))
+                                                   : Argument(to_view(value)));
   }
   return kernel.bind(arguments);
 }
 
 void multiply(const Matrix& structure, std::string_view operation, const TensorView& data, bool transposed,
-              const TensorView& x, int axis, const TensorView& out, std::optional<DType> dtype, const Context& context,
-              std::optional<TensorView> bias, const Epilogue* epilogue) {
+              const TensorView& x, int axis, const TensorView& out, std::optional<DType> dtype,
+              const Context& context, std::optional<TensorView> bias, const Epilogue* epilogue) {
   const sparse::Options options{std::move(bias), epilogue != nullptr ? *epilogue : Epilogue(), dtype};
   ProductCall(operation, oriented(structure, data, transposed), x, axis, out, options, context).run();
 }
@@ -51,8 +52,8 @@ std::string describe(const Matrix& structure, const TensorView& data, bool trans
   return sparse::describe(oriented(structure, data, transposed), x, out, {}, context);
 }
 
-void add(const Matrix& structure, const TensorView& data, bool transposed, const std::optional<TensorView>& dense,
-         const TensorView& out, const Context& context) {
+void add(const Matrix& structure, const TensorView& data, bool transposed,
+         const std::optional<TensorView>& dense, const TensorView& out, const Context& context) {
   const Matrix a = oriented(structure, data, transposed);
   dense ? sparse::add(*dense, a, out, context) : sparse::to_dense(a, out, context);
 }
@@ -78,8 +79,8 @@ void bind_sparse(nb::module_& module) {
       .def_prop_ro("indices", [](const Matrix& self) { return View{self.arrays().indices, nb::find(self)}; })
       .def_prop_ro("indptr", [](const Matrix& self) { return View{self.arrays().indptr, nb::find(self)}; })
       .def_prop_ro("inspection_bytes", &Matrix::inspection_bytes)
-      .def("multiply", multiply, "operation"_a, "data"_a, "transposed"_a, "x"_a, "axis"_a, "out"_a, "dtype"_a.none(),
-           "context"_a, "bias"_a = nb::none(), "epilogue"_a = nb::none(), WithoutGil())
+      .def("multiply", multiply, "operation"_a, "data"_a, "transposed"_a, "x"_a, "axis"_a, "out"_a,
+           "dtype"_a.none(), "context"_a, "bias"_a = nb::none(), "epilogue"_a = nb::none(), WithoutGil())
       .def("describe", describe, WithoutGil())
       .def("add", add, "data"_a, "transposed"_a, "dense"_a.none(), "out"_a, "context"_a, WithoutGil())
       .def("sample", sample, WithoutGil())

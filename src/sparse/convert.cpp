@@ -30,7 +30,8 @@ void copy(const TensorView& source, const TensorView& target, Scratch& scratch) 
     }
   }
   job.modes.resize(std::max<std::size_t>(job.modes.size(), 2), {1, 0, 0});
-  const auto fastest = std::ranges::find(job.modes.begin() + 1, job.modes.end(), 1, &Copy::Mode::source_stride);
+  const auto fastest =
+      std::ranges::find(job.modes.begin() + 1, job.modes.end(), 1, &Copy::Mode::source_stride);
   if (fastest != job.modes.end()) std::swap(job.modes[1], *fastest);
   backend(scratch.device()).copy(job, scratch);
 }
@@ -101,8 +102,12 @@ TensorView broadcast_to(std::string_view operation, std::string_view role, const
     fail<ValueError>(operation, ": ", role, " must broadcast to ", format_dims(shape), " but has shape ",
                      format_dims(tensor.shape));
   }
-  return {tensor.data, tensor.dtype, tensor.device, shape,
-          kernel::broadcast_strides(tensor, static_cast<int>(shape.size())), tensor.conj};
+  return {tensor.data,
+          tensor.dtype,
+          tensor.device,
+          shape,
+          kernel::broadcast_strides(tensor, static_cast<int>(shape.size())),
+          tensor.conj};
 }
 
 }  // namespace tolva::detail::sparse

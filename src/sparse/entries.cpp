@@ -30,7 +30,8 @@ void add_to(std::string_view operation, const TensorView* dense, const Matrix& a
       copy(*dense, sum, scratch);
     }
     const int row_mode = a.is_transposed() ? 1 : 0;
-    const ScatterParams params{index.pattern, values, sum.data, sum.strides[row_mode], sum.strides[1 - row_mode]};
+    const ScatterParams params{index.pattern, values, sum.data, sum.strides[row_mode],
+                               sum.strides[1 - row_mode]};
     backend(a.device()).scatter(params, sum_type, index.type, scratch);
     if (!direct) copy(sum, out, scratch);
   });
@@ -70,7 +71,8 @@ void sddmm(const Matrix& a, const TensorView& x, const TensorView& y, const Tens
   // The result's type may be narrower than NumPy's promotion, as torch's is for an integer and a float.
   DType dtype = promote(x.dtype, y.dtype);
   check_cast(operation, "a result", dtype, data.dtype);
-  if (x.dtype != y.dtype && !is_integer(dtype) && (is_integer(x.dtype) || is_integer(y.dtype))) dtype = data.dtype;
+  if (x.dtype != y.dtype && !is_integer(dtype) && (is_integer(x.dtype) || is_integer(y.dtype)))
+    dtype = data.dtype;
   check_arithmetic(operation, dtype);
   a.structure().prepare(operation, false, context);
   if (is_empty(data)) return;
@@ -107,8 +109,8 @@ void transpose(const Matrix& a, const Arrays& out, const Context& context) {
   const bool fits = std::max(entries, result.shape().columns / result.block().columns) <= INT32_MAX;
   for (const TensorView* array : {&out.indices, &out.indptr}) {
     if (array->dtype != DType::int64 && !(fits && array->dtype == DType::int32)) {
-      fail<TypeError>(operation, ": indices and indptr must be ", fits ? "int32 or " : "", "int64 but one is ",
-                      array->dtype);
+      fail<TypeError>(operation, ": indices and indptr must be ", fits ? "int32 or " : "",
+                      "int64 but one is ", array->dtype);
     }
   }
   for (const TensorView* array : {&out.data, &out.indices, &out.indptr}) {
@@ -120,8 +122,8 @@ void transpose(const Matrix& a, const Arrays& out, const Context& context) {
     const Index index = a.structure().index(result.is_transposed(), scratch);
     const void* values = values_in_order(a, index, a.dtype(), scratch);
     const auto emit = [&](const void* source, DType type, const TensorView& target) {
-      copy({const_cast<void*>(source), type, a.device(), target.shape, contiguous_strides(target.shape)}, target,
-           scratch);
+      copy({const_cast<void*>(source), type, a.device(), target.shape, contiguous_strides(target.shape)},
+           target, scratch);
     };
     emit(values, a.dtype(), out.data);
     emit(index.pattern.indices, index.type, out.indices);

@@ -17,7 +17,8 @@ Shape block_of(const TensorView& data) {
   detail::check_input(operation, "data", data);
   if (data.rank() == 1) return {1, 1};
   if (data.rank() != 3 || data.shape[1] == 0 || data.shape[2] == 0) {
-    fail<ValueError>(operation, ": data must have shape [entries] or [blocks, r, c] with r and c above 0 but has ",
+    fail<ValueError>(operation,
+                     ": data must have shape [entries] or [blocks, r, c] with r and c above 0 but has ",
                      format_dims(data.shape));
   }
   detail::element_count(operation, data.shape);

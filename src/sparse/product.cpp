@@ -35,7 +35,8 @@ struct Operands {
     for (int mode = views[0]->rank(); mode-- > 0;) {
       if (mode == row_mode || views[0]->shape[mode] == 1) continue;
       Mode& added = modes.emplace_back(Mode{views[0]->shape[mode], {}});
-      for (int operand = 0; operand < count; ++operand) added.strides[operand] = views[operand]->strides[mode];
+      for (int operand = 0; operand < count; ++operand)
+        added.strides[operand] = views[operand]->strides[mode];
     }
     std::ranges::sort(modes, {}, [](const Mode& mode) {
       return std::tuple(mode.strides[0] == 0, std::abs(mode.strides[0]), std::abs(mode.strides[1]));
@@ -43,7 +44,9 @@ struct Operands {
     std::size_t kept = 0;
     for (const Mode& mode : modes) {
       Mode& last = modes[std::max<std::size_t>(kept, 1) - 1];
-      const auto follows = [&](std::int64_t inner, std::int64_t outer) { return inner * last.extent == outer; };
+      const auto follows = [&](std::int64_t inner, std::int64_t outer) {
+        return inner * last.extent == outer;
+      };
       if (kept > 0 && std::ranges::equal(last.strides, mode.strides, follows)) {
         last.extent *= mode.extent;
       } else {
@@ -81,7 +84,8 @@ int summed_mode(std::string_view operation, const TensorView& x, int mode, std::
   check_view(operation, "the dense operand", x);
   const int position = mode < 0 ? std::max(x.rank() + mode, 0) : mode;
   if (position >= x.rank()) {
-    fail<ValueError>(operation, ": the dense operand needs an axis ", position, " but has shape ", format_dims(x.shape));
+    fail<ValueError>(operation, ": the dense operand needs an axis ", position, " but has shape ",
+                     format_dims(x.shape));
   }
   if (x.shape[position] != extent) {
     fail<ValueError>(operation, ": the matrix needs extent ", extent, " on axis ", position,
@@ -92,7 +96,13 @@ int summed_mode(std::string_view operation, const TensorView& x, int mode, std::
 
 ProductCall::ProductCall(std::string_view operation, const Matrix& a, const TensorView& x, int mode,
                          const TensorView& out, const Options& options, const Context& context)
-    : operation_(operation), a_(a), x_(x), mode_(summed_mode(operation, x, mode, a.shape().columns)), out_(out), options_(options), context_(context) {
+    : operation_(operation),
+      a_(a),
+      x_(x),
+      mode_(summed_mode(operation, x, mode, a.shape().columns)),
+      out_(out),
+      options_(options),
+      context_(context) {
   check_operand(operation, "the dense operand", x, a);
   dtype_ = promote(a.dtype(), x.dtype);
   Dims shape = x.shape;
@@ -182,7 +192,8 @@ void ProductCall::walk(Scratch& scratch, Visitor visit) const {
 
 void ProductCall::multiply(Scratch& scratch) const {
   walk(scratch, [](const Product& product, Scratch& memory) {
-    if (log_enabled() && memory.live()) log_line("sparse: " + backend(memory.device()).describe(product, memory));
+    if (log_enabled() && memory.live())
+      log_line("sparse: " + backend(memory.device()).describe(product, memory));
     backend(memory.device()).multiply(product, memory);
   });
 }
@@ -211,8 +222,9 @@ std::string ProductCall::describe() const {
                    ? "\nrows: not inspected"
                    : concat("\nrows: ", mean, " entries on average, ", inspection->longest_row, " at most; ",
                             format_bytes(static_cast<double>(a_.inspection_bytes())), " kept");
-      choice += concat("\nkernel for ", product.params.columns, product.params.columns == 1 ? " column" : " columns",
-                       ": ", backend(memory.device()).describe(product, memory));
+      choice += concat("\nkernel for ", product.params.columns,
+                       product.params.columns == 1 ? " column" : " columns", ": ",
+                       backend(memory.device()).describe(product, memory));
     });
   });
   return concat(text, choice, "\nworkspace: ", format_bytes(static_cast<double>(workspace_bytes())));

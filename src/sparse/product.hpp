@@ -9,8 +9,8 @@
 
 namespace tolva::detail::sparse {
 
-/// Checks that `x` has `extent` along `mode` and returns that mode's position. A negative mode counts from the
-/// end, and stops at the first.
+/// Checks that `x` has `extent` along `mode` and returns that mode's position. A negative mode counts from
+/// the end, and stops at the first.
 int summed_mode(std::string_view operation, const TensorView& x, int mode, std::int64_t extent);
 
 /// `a` applied to one mode of `x`. `out` has the shape of `x` but for that mode, and the bias and the
@@ -18,8 +18,8 @@ int summed_mode(std::string_view operation, const TensorView& x, int mode, std::
 class TOLVA_API ProductCall {
  public:
   /// Checks the call, and borrows its arguments. `mode` is as for summed_mode().
-  ProductCall(std::string_view operation, const Matrix& a, const TensorView& x, int mode, const TensorView& out,
-              const Options& options, const Context& context);
+  ProductCall(std::string_view operation, const Matrix& a, const TensorView& x, int mode,
+              const TensorView& out, const Options& options, const Context& context);
 
   void run() const;
   std::size_t workspace_bytes() const;

@@ -23,8 +23,8 @@ void contract(const Matrix& a, const TensorView& x, const TensorView& out, const
   ProductCall("contract", a, x, 0, out, options, context).run();
 }
 
-std::size_t workspace_bytes(const Matrix& a, const TensorView& x, const TensorView& out, const Options& options,
-                            const Context& context) {
+std::size_t workspace_bytes(const Matrix& a, const TensorView& x, const TensorView& out,
+                            const Options& options, const Context& context) {
   return ProductCall("contract", a, x, 0, out, options, context).workspace_bytes();
 }
 
@@ -65,8 +65,8 @@ void linear(const Matrix& x, const TensorView& w, const TensorView& out, const O
   ProductCall("linear", x, detail::sparse::swapped(w, 0, -1), 0, out, options, context).run();
 }
 
-void conv2d(const TensorView& x, const Matrix& w, Layout layout, const TensorView& out, const Options& options,
-            const Context& context) {
+void conv2d(const TensorView& x, const Matrix& w, Layout layout, const TensorView& out,
+            const Options& options, const Context& context) {
   if (x.rank() != 3 && x.rank() != 4) {
     fail<ValueError>("conv2d: the input must have four axes, or three without a batch, but has shape ",
                      format_dims(x.shape));

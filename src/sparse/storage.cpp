@@ -31,7 +31,8 @@ void* Storage::take(std::size_t bytes, const Context& context) {
   note_use(context);
   blocks_.reserve(blocks_.size() + 1);
   const std::size_t size = std::max<std::size_t>(bytes, 1);
-  void* memory = device_.is_cuda() ? cuda::allocate(size, {device_.index, context.stream}) : std::malloc(size);
+  void* memory =
+      device_.is_cuda() ? cuda::allocate(size, {device_.index, context.stream}) : std::malloc(size);
   if (memory == nullptr) {
     fail<MemoryError>("sparse: cannot allocate ", format_bytes(static_cast<double>(bytes)), " for an index");
   }

@@ -56,8 +56,13 @@ Structure::Structure(const Arrays& arrays, Shape shape, Shape block)
 Structure::~Structure() { delete transposed_.load(); }
 
 Index Structure::borrowed_index(Scratch& scratch) const {
-  Pattern pattern{nullptr,           nullptr,     shape_.rows / block_.rows, shape_.columns / block_.columns,
-                  indices_.shape[0], block_.rows, block_.columns};
+  Pattern pattern{nullptr,
+                  nullptr,
+                  shape_.rows / block_.rows,
+                  shape_.columns / block_.columns,
+                  indices_.shape[0],
+                  block_.rows,
+                  block_.columns};
   const bool fits = std::max({pattern.rows, pattern.columns, pattern.entries}) < narrow_limit;
   const DType type = fits ? promote(indices_.dtype, indptr_.dtype) : DType::int64;
   pattern.indices = dense_data(indices_, type, scratch);
@@ -78,11 +83,11 @@ void Structure::check(std::string_view operation, const Index& index, const Cont
       fail<ValueError>(operation, ": indptr must start at 0 but holds ", value, " at position 0");
     }
     if (position > 0 && value < read(a.indptr, position - 1)) {
-      fail<ValueError>(operation, ": indptr must not fall but goes from ", read(a.indptr, position - 1), " to ",
-                       value, " at position ", position);
+      fail<ValueError>(operation, ": indptr must not fall but goes from ", read(a.indptr, position - 1),
+                       " to ", value, " at position ", position);
     }
-    fail<ValueError>(operation, ": indptr must end at the number of entries, ", a.entries, ", but holds ", value,
-                     " at position ", position);
+    fail<ValueError>(operation, ": indptr must end at the number of entries, ", a.entries, ", but holds ",
+                     value, " at position ", position);
   }
   if (faults.indices) {
     fail<ValueError>(operation, ": indices must be from 0 to ", a.columns - 1, " but hold ",

@@ -26,6 +26,8 @@ def multiply(
     operation: str, pattern: Pattern, data: Array, x: Array, axis: int, bias: Array, epilogue: Any, out: Array
 ) -> Array:
     """The matrix applied to one axis of `x`."""
+    if x is None:
+        raise TypeError(f"{operation}: the dense operand must be an array, not None")
     name = epilogue if isinstance(epilogue, str) else ""
     if is_compiling():
         from tolva.torch import _sparse

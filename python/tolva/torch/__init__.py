@@ -2,10 +2,13 @@
 
 from tolva.torch import _einsum_eager  # noqa: F401 (it registers a short cut)
 from tolva.torch._cutensor import Einsum, EinsumFunction, EinsumGeneral, einsum
+from tolva.torch._sparse_modules import SparseConv2d, SparseLinear
 
 __all__ = [
     "Einsum",
     "EinsumFunction",
     "EinsumGeneral",
+    "SparseConv2d",
+    "SparseLinear",
     "einsum",
 ]

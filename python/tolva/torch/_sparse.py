@@ -25,6 +25,7 @@ from tolva.torch._operators import (
     batch_first,
     is_differentiated,
     is_plain,
+    nested_forward_mode,
     operator,
     refuse_gradients_with_out,
 )
@@ -98,6 +99,10 @@ def _flipped(pattern: Sequence[Any]) -> tuple[Any, ...]:
     return (*pattern[:4], not pattern[4])
 
 
+def _present(pairs: Sequence[tuple[Any, Any]]) -> list[tuple[Tensor, Tensor]]:
+    return [(a, b) for a, b in pairs if a is not None and b is not None]
+
+
 def _total(terms: Sequence[Tensor | None]) -> Tensor:
     first, *others = (term for term in terms if term is not None)
     return sum(others, first)
@@ -147,14 +152,12 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
-        data, x, *arrays = ctx.saved_tensors
-        rest = (*arrays, *ctx.layout, ctx.axis)
         _, along_data, along_x, along_bias = tangents[:4]
-        return _total([
-            None if along_data is None else apply(_Product, ctx.operation, along_data, x, None, *rest),
-            None if along_x is None else apply(_Product, ctx.operation, data, along_x, None, *rest),
-            None if along_bias is None else along_bias.expand(ctx.shape),
-        ])
+        with nested_forward_mode(ctx.saved_tensors) as (data, x, *arrays):
+            rest = (*arrays, *ctx.layout, ctx.axis)
+            pairs = _present([(along_data, x), (data, along_x)])
+            terms = [apply(_Product, ctx.operation, a, b, None, *rest) for a, b in pairs]
+            return _total([*terms, None if along_bias is None else along_bias.expand(ctx.shape)])
 
     @staticmethod
     def vmap(info: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
@@ -189,9 +192,9 @@ class _Sample(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
-        x, y, *arrays = ctx.saved_tensors
-        pairs = [(tangents[0], y), (x, tangents[1])]
-        return _total([apply(_Sample, a, b, *arrays, *ctx.layout, ctx.block) for a, b in pairs if a is not None and b is not None])
+        with nested_forward_mode(ctx.saved_tensors) as (x, y, *arrays):
+            pairs = _present([(tangents[0], y), (x, tangents[1])])
+            return _total([apply(_Sample, a, b, *arrays, *ctx.layout, ctx.block) for a, b in pairs])
 
     @staticmethod
     def vmap(info: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:
@@ -228,9 +231,10 @@ class _Add(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        if tangents[1] is None:
-            return tangents[2].expand(ctx.shape)
-        return apply(_Add, ctx.operation, *tangents[1:3], *ctx.saved_tensors, *ctx.layout)
+        with nested_forward_mode(ctx.saved_tensors) as arrays:
+            if tangents[1] is None:
+                return tangents[2].expand(ctx.shape)
+            return apply(_Add, ctx.operation, *tangents[1:3], *arrays, *ctx.layout)
 
     @staticmethod
     def vmap(info: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:

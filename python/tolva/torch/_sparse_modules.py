@@ -1,7 +1,7 @@
 """Layers with a sparse weight."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from tolva import sparse
 from tolva._arrays.torch import TORCH
 from tolva.sparse._pattern import Pattern, inspect, owner_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _FORMAT_VERSION = 1
 
@@ -39,7 +42,7 @@ class _SparseLayer(nn.Module):
         """The weight as a matrix over `values`."""
         return sparse.Matrix(self._pattern, self.values)
 
-    def _copy_settings(self, module: nn.Linear | nn.Conv2d) -> Self:
+    def _copy_settings(self, module: nn.Linear | nn.Conv2d) -> "Self":
         self.values.requires_grad_(module.weight.requires_grad)
         if module.bias is not None:
             self.bias.requires_grad_(module.bias.requires_grad)
@@ -56,7 +59,7 @@ class _SparseLayer(nn.Module):
         placeholder = torch.empty((), dtype=values.dtype, device=device).expand(values.shape)
         return inspect(placeholder, indices.to(device), indptr.to(device), self._pattern.shape)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Self":
         super()._apply(fn, recurse)
         if self.values.device != self._pattern.indptr.device:
             self._pattern = self._inspect(*self._pattern[:2], self.values, self.values.device)
@@ -128,7 +131,7 @@ class SparseLinear(_SparseLayer):
     """
 
     @classmethod
-    def from_dense(cls, module: nn.Linear, block: tuple[int, int] | None = None) -> Self:
+    def from_dense(cls, module: nn.Linear, block: tuple[int, int] | None = None) -> "Self":
         """A copy of a pruned layer that stores its nonzero weights, or the blocks that hold one."""
         if not isinstance(module, nn.Linear):
             raise TypeError(f"SparseLinear.from_dense: the module must be a Linear but is a {type(module).__name__}")
@@ -161,7 +164,7 @@ class SparseConv2d(_SparseLayer):
             raise ValueError(f"SparseConv2d: the stride must be one or two positive integers but is {stride}")
 
     @classmethod
-    def from_dense(cls, module: nn.Conv2d, block: tuple[int, int] | None = None) -> Self:
+    def from_dense(cls, module: nn.Conv2d, block: tuple[int, int] | None = None) -> "Self":
         """A copy of a pruned layer that stores its nonzero weights, or the blocks that hold one."""
         if not isinstance(module, nn.Conv2d):
             raise TypeError(f"SparseConv2d.from_dense: the module must be a Conv2d but is a {type(module).__name__}")

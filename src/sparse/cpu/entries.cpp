@@ -15,7 +15,8 @@ constexpr std::int64_t grain = 1 << 15;
 // Runs `body(first, end)` on ranges of block rows that take equal time, given what each scalar costs.
 void for_balanced_rows(const Pattern& a, DType index, std::int64_t cost, int threads,
                        FunctionRef<void(std::int64_t, std::int64_t)> body) {
-  const double work = static_cast<double>(a.entries * a.block_rows * a.block_columns) * static_cast<double>(cost);
+  const double work =
+      static_cast<double>(a.entries * a.block_rows * a.block_columns) * static_cast<double>(cost);
   const auto parts = static_cast<std::int64_t>(std::clamp(work / grain, 1.0, 4.0 * threads));
   cpu::parallel_tasks(parts, threads, [&](std::int64_t part, int) {
     body(balanced_start(a, index, part, parts), balanced_start(a, index, part + 1, parts));
@@ -104,7 +105,8 @@ void CpuBackend::copy(const Copy& copy, Scratch& /*scratch*/) const {
 void CpuBackend::gather(const GatherParams& params, DType dtype, DType index, Scratch& scratch) const {
   if (!scratch.live()) return;
   const auto kernel = visit_dtype(dtype, [&]<class T>() {
-    return index == DType::int32 ? gather_blocks<sizeof(T), std::int32_t> : gather_blocks<sizeof(T), std::int64_t>;
+    return index == DType::int32 ? gather_blocks<sizeof(T), std::int32_t>
+                                 : gather_blocks<sizeof(T), std::int64_t>;
   });
   cpu::parallel_for(params.entries, ceil_div<std::int64_t>(grain, params.rows * params.columns),
                     [&](std::int64_t begin, std::int64_t end) { kernel(params, begin, end); });

@@ -39,15 +39,19 @@ I sign_unless_within(I value, I most) {
 template <class I>
 void order_by_length(const I* indptr, std::int64_t rows, std::uint16_t* order) {
   constexpr std::int64_t classes = 64;
-  const auto class_of = [&](std::int64_t row) { return std::min<std::int64_t>(indptr[row + 1] - indptr[row], classes - 1); };
+  const auto class_of = [&](std::int64_t row) {
+    return std::min<std::int64_t>(indptr[row + 1] - indptr[row], classes - 1);
+  };
   std::array<int, classes + 1> starts{};
   for (std::int64_t row = 0; row < rows; ++row) ++starts[class_of(row) + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (std::int64_t row = 0; row < rows; ++row) order[starts[class_of(row)]++] = static_cast<std::uint16_t>(row);
+  for (std::int64_t row = 0; row < rows; ++row)
+    order[starts[class_of(row)]++] = static_cast<std::uint16_t>(row);
 }
 
 template <class I>
-void inspect_rows(const Pattern& a, const I* indices, const I* indptr, Storage& storage, CpuInspection& result) {
+void inspect_rows(const Pattern& a, const I* indices, const I* indptr, Storage& storage,
+                  CpuInspection& result) {
   std::int64_t changes = 0;
   std::int64_t previous = 0;
   for (std::int64_t row = 0; row < a.rows; ++row) {
@@ -61,7 +65,8 @@ void inspect_rows(const Pattern& a, const I* indices, const I* indptr, Storage& 
   const auto for_each_window = [&](const auto& body) {
     cpu::parallel_for(windows, 16, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t window = begin; window < end; ++window) {
-        body(window, window * vector_tile_rows, std::min<std::int64_t>(a.rows, (window + 1) * vector_tile_rows));
+        body(window, window * vector_tile_rows,
+             std::min<std::int64_t>(a.rows, (window + 1) * vector_tile_rows));
       }
     });
   };
@@ -112,7 +117,8 @@ Faults CpuBackend::check(const Index& index, Device /*device*/, const Context& /
     if (fall) faults.indptr = *fall + 1;
     if (indptr[0] != 0) faults.indptr = 0;
     const auto last = static_cast<I>(a.columns - 1);
-    faults.indices = find_fault(a.entries, [=](std::int64_t entry) { return sign_unless_within(indices[entry], last); });
+    faults.indices =
+        find_fault(a.entries, [=](std::int64_t entry) { return sign_unless_within(indices[entry], last); });
     return faults;
   });
 }

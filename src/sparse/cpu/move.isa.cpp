@@ -24,8 +24,10 @@ TOLVA_INLINE void transpose_square(V (&rows)[count]) {
     V next[count];
 #pragma GCC unroll 8
     for (int row = 0; row < count / 2; ++row) {
-      next[2 * row] = interleave<0>(rows[row], rows[row + count / 2], std::make_integer_sequence<int, count>());
-      next[2 * row + 1] = interleave<1>(rows[row], rows[row + count / 2], std::make_integer_sequence<int, count>());
+      next[2 * row] =
+          interleave<0>(rows[row], rows[row + count / 2], std::make_integer_sequence<int, count>());
+      next[2 * row + 1] =
+          interleave<1>(rows[row], rows[row + count / 2], std::make_integer_sequence<int, count>());
     }
 #pragma GCC unroll 16
     for (int row = 0; row < count; ++row) rows[row] = next[row];
@@ -66,7 +68,8 @@ void move_rectangle(const Rectangle& given) {
         for (std::int64_t column = 0; column < whole; column += width) store(target + column, value);
         if (rest > 0) store_first(target + whole, value, rest);
       } else {
-        for (std::int64_t column = 0; column < whole; column += width) store(target + column, load(source + column));
+        for (std::int64_t column = 0; column < whole; column += width)
+          store(target + column, load(source + column));
         if (rest > 0) store_first(target + whole, load_first(source + whole, rest), rest);
       }
     }
@@ -75,10 +78,12 @@ void move_rectangle(const Rectangle& given) {
       for (std::int64_t column = 0; column < whole; column += width) {
         V square[width];
 #pragma GCC unroll 16
-        for (int i = 0; i < width; ++i) square[i] = load(source + (column + i) * move.source_column_stride + row);
+        for (int i = 0; i < width; ++i)
+          square[i] = load(source + (column + i) * move.source_column_stride + row);
         transpose_square(square);
 #pragma GCC unroll 16
-        for (int i = 0; i < width; ++i) store(target + (row + i) * move.target_row_stride + column, square[i]);
+        for (int i = 0; i < width; ++i)
+          store(target + (row + i) * move.target_row_stride + column, square[i]);
       }
     }
     if (rest > 0) move_scalars<From, To>(move, 0, row, whole);

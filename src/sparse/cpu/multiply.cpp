@@ -47,7 +47,8 @@ Plan make_plan(const Product& product, int threads) {
   const bool has_vector_kernel = !(product.has_blocks() && is_complex(plan.sum_type));
   const bool barely_read = reads < depth / 4 && native && !product.has_blocks();
   // Packing aligns the rows and frees them of a stride that maps them onto few cache sets.
-  const bool packing_pays = reads > 16 * depth && panel_bytes <= 2 * level2 && params.columns > plan.width / 2;
+  const bool packing_pays =
+      reads > 16 * depth && panel_bytes <= 2 * level2 && params.columns > plan.width / 2;
 
   if (has_vector_kernel && (params.columns == 1 || (!adjacent && (params.columns <= 3 || barely_read)))) {
     plan.method = Method::vectors;
@@ -82,9 +83,11 @@ class Run {
     const bool native = item_size(product.dtype) == size;
     if (!native) {
       const Dims shape{a.entries * a.block_rows * a.block_columns};
-      values_ = dense_data({const_cast<void*>(values_), product.dtype, {}, shape, {1}}, plan.sum_type, scratch);
+      values_ =
+          dense_data({const_cast<void*>(values_), product.dtype, {}, shape, {1}}, plan.sum_type, scratch);
     }
-    const bool strided = params_.x.row_stride != 1 && (product.has_blocks() || a.entries > 2 * product.depth());
+    const bool strided =
+        params_.x.row_stride != 1 && (product.has_blocks() || a.entries > 2 * product.depth());
     const bool packs = plan.method == Method::vectors ? !native || strided : plan.method != Method::direct;
     if (!packs) return;
     pitch_ = std::min<std::int64_t>(plan.width, std::bit_ceil(static_cast<std::uint64_t>(params_.columns)));
@@ -113,7 +116,8 @@ class Run {
 
   void pack(std::int64_t panel, std::int64_t begin, std::int64_t end, void* target) const {
     const auto [first, count] = columns_of(panel);
-    mover_.pack_x({begin, end - begin, first, count, pitch_}, advanced(target, begin * pitch_, plan_.sum_type));
+    mover_.pack_x({begin, end - begin, first, count, pitch_},
+                  advanced(target, begin * pitch_, plan_.sum_type));
   }
 
   void run_panels(std::int64_t first_panel, std::int64_t count) const {
@@ -129,7 +133,8 @@ class Run {
         x = advanced(packed_, thread * panel_elements_, plan_.sum_type);
         if (std::exchange(held[thread], panel) != panel) pack(panel, 0, product_.depth(), x);
       } else if (x == nullptr) {
-        x = advanced(params_.x.data, mover_.column_offset(params_.x, columns_of(panel).first), product_.dtype);
+        x = advanced(params_.x.data, mover_.column_offset(params_.x, columns_of(panel).first),
+                     product_.dtype);
       }
       const std::int64_t stride = packed_ != nullptr ? pitch_ : params_.x.row_stride;
       plan_.method == Method::vectors ? run_vector(panel, x, stride, first, end)
@@ -140,21 +145,26 @@ class Run {
   // Parts start at whole windows where the inspector's tables are used, else at whole cache lines of `out`.
   std::int64_t start_of(std::int64_t part) const {
     if (part == plan_.parts) return product_.rows();
-    const std::int64_t row = balanced_start(params_.a, product_.index.type, part, plan_.parts) * params_.a.block_rows;
-    const bool windowed = plan_.method == Method::vectors && tables() != nullptr && tables()->row_order != nullptr;
+    const std::int64_t row =
+        balanced_start(params_.a, product_.index.type, part, plan_.parts) * params_.a.block_rows;
+    const bool windowed =
+        plan_.method == Method::vectors && tables() != nullptr && tables()->row_order != nullptr;
     const std::int64_t unit = windowed ? vector_tile_rows : params_.a.block_rows == 1 ? 16 : 1;
     return std::min(product_.rows(), (row + unit / 2) / unit * unit);
   }
 
   const CpuInspection* tables() const { return static_cast<const CpuInspection*>(product_.index.inspection); }
 
-  void run_vector(std::int64_t column, const void* x, std::int64_t stride, std::int64_t first, std::int64_t end) const {
+  void run_vector(std::int64_t column, const void* x, std::int64_t stride, std::int64_t first,
+                  std::int64_t end) const {
     alignas(64) std::byte tile[tile_bytes];
     const CpuInspection* kept = tables();
-    const bool shortened = kept != nullptr && kept->short_indices != nullptr && stride == 1 && is_floating(plan_.sum_type);
+    const bool shortened =
+        kept != nullptr && kept->short_indices != nullptr && stride == 1 && is_floating(plan_.sum_type);
     for (std::int64_t row = first; row < end;) {
       const std::int64_t window = row / vector_tile_rows;
-      VectorTask task{&params_.a, values_, x, stride, row, std::min(end, (window + 1) * vector_tile_rows), tile};
+      VectorTask task{&params_.a, values_, x, stride, row, std::min(end, (window + 1) * vector_tile_rows),
+                      tile};
       if (kept != nullptr && kept->row_order != nullptr) task.row_order = kept->row_order + row;
       if (shortened) {
         task.short_indices = kept->short_indices;
@@ -166,14 +176,17 @@ class Run {
     }
   }
 
-  void run_panel(std::int64_t panel, const void* x, std::int64_t stride, std::int64_t first, std::int64_t end) const {
+  void run_panel(std::int64_t panel, const void* x, std::int64_t stride, std::int64_t first,
+                 std::int64_t end) const {
     // Zeros keep the unused columns, which bias and epilogue pass over too, from slow subnormal arithmetic.
     alignas(64) std::byte tile[panel_tile_rows * panel_vectors * 64] = {};
     const auto [first_column, columns] = columns_of(panel);
-    const bool prefetch = static_cast<std::size_t>(product_.depth()) > 2 * cpu::cache_sizes().level2 / plan_.kernels.panel_bytes;
+    const bool prefetch = static_cast<std::size_t>(product_.depth()) >
+                          2 * cpu::cache_sizes().level2 / plan_.kernels.panel_bytes;
     for (std::int64_t row = first; row < end; row += panel_tile_rows) {
       const std::int64_t end_row = std::min(end, row + panel_tile_rows);
-      plan_.kernels.panel({&params_.a, values_, x, stride, static_cast<int>(columns), prefetch, row, end_row, tile});
+      plan_.kernels.panel(
+          {&params_.a, values_, x, stride, static_cast<int>(columns), prefetch, row, end_row, tile});
       mover_.finish({row, end_row - row, first_column, columns, plan_.width}, tile);
     }
   }
@@ -200,8 +213,9 @@ std::string CpuBackend::describe(const Product& product, const Scratch& scratch)
   const Plan plan = make_plan(product, scratch.threads());
   const std::string threads = concat(plan.threads, plan.threads == 1 ? " thread" : " threads");
   if (plan.method != Method::vectors) {
-    return concat(plan.method == Method::direct ? "direct" : "panel", " (", plan.width, " columns at a time, ",
-                  plan.method == Method::direct ? "read in place, " : "packed, ", threads, ")");
+    return concat(plan.method == Method::direct ? "direct" : "panel", " (", plan.width,
+                  " columns at a time, ", plan.method == Method::direct ? "read in place, " : "packed, ",
+                  threads, ")");
   }
   const auto* kept = static_cast<const CpuInspection*>(product.index.inspection);
   return concat("vector (", kept != nullptr && kept->row_order != nullptr ? "rows in order of length, " : "",

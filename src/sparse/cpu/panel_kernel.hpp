@@ -70,7 +70,8 @@ void multiply_strip(const Strip<T, I>& given, T* tile) {
 #pragma GCC unroll 4
   for (int i = 0; i < height; ++i) {
 #pragma GCC unroll 4
-    for (int v = 0; v < row.count; ++v) store(tile + i * panel_vectors * lanes<T> + row.offset(v), sums[i][v]);
+    for (int v = 0; v < row.count; ++v)
+      store(tile + i * panel_vectors * lanes<T> + row.offset(v), sums[i][v]);
   }
 }
 
@@ -120,16 +121,17 @@ void multiply_blocks(const PanelTask& task) {
     const std::int64_t block_row = row / a.block_rows;
     const std::int64_t within = row - block_row * a.block_rows;
     const std::int64_t begin = indptr[block_row];
-    const Strip<R, I> strip{static_cast<const I*>(a.indices) + begin,
-                            indptr[block_row + 1] - begin,
-                            a.block_columns,
-                            static_cast<const R*>(task.values) + begin * block_size + within * a.block_columns * parts,
-                            parts == 2 ? 1 : a.block_columns,
-                            parts,
-                            block_size,
-                            static_cast<const R*>(task.x),
-                            task.x_stride * parts,
-                            task.width * parts};
+    const Strip<R, I> strip{
+        static_cast<const I*>(a.indices) + begin,
+        indptr[block_row + 1] - begin,
+        a.block_columns,
+        static_cast<const R*>(task.values) + begin * block_size + within * a.block_columns * parts,
+        parts == 2 ? 1 : a.block_columns,
+        parts,
+        block_size,
+        static_cast<const R*>(task.x),
+        task.x_stride * parts,
+        task.width * parts};
     const std::int64_t left = std::min<std::int64_t>(a.block_rows - within, task.end_row - row);
     int height = 1;
     if constexpr (parts == 2) {

@@ -60,7 +60,8 @@ void sample_rows(const SampleParams& params, std::int64_t first, std::int64_t en
       T* targets[sampled_columns];
       int count = 0;
       for (; count < sampled_columns && entry < indptr[block_row + 1]; ++count) {
-        y[count] = static_cast<const T*>(params.y) + (indices[entry] * a.block_columns + within) * params.y_stride;
+        y[count] =
+            static_cast<const T*>(params.y) + (indices[entry] * a.block_columns + within) * params.y_stride;
         targets[count] = static_cast<T*>(params.values) + entry * a.block_rows * a.block_columns + within;
         if (++within == a.block_columns) {
           within = 0;
@@ -72,7 +73,8 @@ void sample_rows(const SampleParams& params, std::int64_t first, std::int64_t en
         const T* x = static_cast<const T*>(params.x) + (block_row * a.block_rows + i) * params.x_stride;
         T results[tallest][sampled_columns];
         const int height = i + tallest <= a.block_rows ? tallest : 1;
-        (height == 1 ? dot_products<1, T> : dot_products<tallest, T>)(x, params.x_stride, y, params.depth, results);
+        (height == 1 ? dot_products<1, T> : dot_products<tallest, T>)(x, params.x_stride, y, params.depth,
+                                                                      results);
         for (int row = 0; row < height; ++row, ++i) {
           for (int j = 0; j < count; ++j) targets[j][i * a.block_columns] = results[row][j];
         }

@@ -33,18 +33,21 @@ std::int64_t TileMover::column_offset(const Strided& operand, std::int64_t colum
   return offset;
 }
 
-void TileMover::move(const Strided& operand, DType type, const Mover& mover, bool into_tile, const Window& window,
-                     void* tile) const {
+void TileMover::move(const Strided& operand, DType type, const Mover& mover, bool into_tile,
+                     const Window& window, void* tile) const {
   const std::int64_t extent = product_.params.extents[0];
   for (std::int64_t done = 0; done < window.columns;) {
     const std::int64_t column = window.first_column + done;
     const std::int64_t run = std::min(window.columns - done, extent - column % extent);
-    void* outside = advanced(operand.data, window.first_row * operand.row_stride + column_offset(operand, column), type);
+    void* outside =
+        advanced(operand.data, window.first_row * operand.row_stride + column_offset(operand, column), type);
     void* inside = advanced(tile, done, sum_type_);
     if (into_tile) {
-      mover({outside, inside, window.rows, run, operand.row_stride, operand.column_strides[0], window.pitch, 1});
+      mover({outside, inside, window.rows, run, operand.row_stride, operand.column_strides[0], window.pitch,
+             1});
     } else {
-      mover({inside, outside, window.rows, run, window.pitch, 1, operand.row_stride, operand.column_strides[0]});
+      mover({inside, outside, window.rows, run, window.pitch, 1, operand.row_stride,
+             operand.column_strides[0]});
     }
     done += run;
   }
@@ -75,7 +78,8 @@ void TileMover::apply_epilogue(const Window& window, void* tile) const {
   }
   const auto apply = [&]<class T>(T* values) {
     std::array<const T*, max_fused_tensors> tensors{};
-    for (int slot = 0; slot < max_fused_tensors; ++slot) tensors[slot] = reinterpret_cast<const T*>(arguments[slot]);
+    for (int slot = 0; slot < max_fused_tensors; ++slot)
+      tensors[slot] = reinterpret_cast<const T*>(arguments[slot]);
     product_.epilogue->apply(values, count, tensors.data(), product_.params.scalars);
   };
   sum_type_ == DType::float32 ? apply(static_cast<float*>(tile)) : apply(static_cast<double*>(tile));

@@ -11,10 +11,14 @@ TOLVA_DEVICE void find_row_tiles(const TilingParams& p) {
   using I = typename C::Index;
   const int64 tile = global_thread();
   if (tile > p.tile_count) return;
-  const auto start = [&](int64 row) { return smaller(larger<int64>(item<I>(p.a.indptr, row), 0), p.a.entries); };
+  const auto start = [&](int64 row) {
+    return smaller(larger<int64>(item<I>(p.a.indptr, row), 0), p.a.entries);
+  };
   // The search gives rising rows whatever indptr holds, so every row is in exactly one tile.
   const auto first_row = [&](int64 which) {
-    return first_not(p.a.rows, [&](int64 row) { return which >= p.tile_count || row + start(row) < which * p.path_length; });
+    return first_not(p.a.rows, [&](int64 row) {
+      return which >= p.tile_count || row + start(row) < which * p.path_length;
+    });
   };
   const int64 row = first_row(tile);
   const int64 end_row = first_row(tile + 1);
@@ -58,7 +62,8 @@ struct Share {
   bool is_segment;
   bool has_rest;
 
-  TOLVA_DEVICE Share(const BalancedParams& p, int64 number) : is_segment(number < p.segment_count), has_rest(true) {
+  TOLVA_DEVICE Share(const BalancedParams& p, int64 number)
+      : is_segment(number < p.segment_count), has_rest(true) {
     if (is_segment) {
       rest = p.segments[number];
       return;
@@ -125,7 +130,9 @@ TOLVA_DEVICE void vector_product(const BalancedParams& params) {
 #pragma unroll
     for (int i = 0; i < items; ++i) {
       if (thread + i * C::threads >= count) continue;
-      entries[i].value = entries[i].value * convert<S>(x[C::x_along_rows ? entries[i].column : entries[i].column * p.x.row_stride]);
+      entries[i].value =
+          entries[i].value *
+          convert<S>(x[C::x_along_rows ? entries[i].column : entries[i].column * p.x.row_stride]);
     }
 #pragma unroll
     for (int i = 0; i < items; ++i) {
@@ -137,7 +144,9 @@ TOLVA_DEVICE void vector_product(const BalancedParams& params) {
   int shift = 0;
   while (shift < 5 && share.rows << (shift + 1) <= C::threads) ++shift;
   const int lanes = 1 << shift;
-  const auto range_of = [&](int row) { return row < share.rows ? share.staged_range(p.a, row) : RowRange<int>{}; };
+  const auto range_of = [&](int row) {
+    return row < share.rows ? share.staged_range(p.a, row) : RowRange<int>{};
+  };
   RowRange<int> next_range = range_of(thread >> shift);
 
   for_products(share.begin, share.staged, [&](int entry, S product) { products[slot(entry)] = product; });
@@ -150,15 +159,18 @@ TOLVA_DEVICE void vector_product(const BalancedParams& params) {
     const bool is_long = lanes < 32 && range.end - range.begin > 32 * lanes;
     S sum{};
     if (!is_long) {
-      for (int entry = range.begin + (thread & (lanes - 1)); entry < range.end; entry += lanes) sum += products[slot(entry)];
+      for (int entry = range.begin + (thread & (lanes - 1)); entry < range.end; entry += lanes)
+        sum += products[slot(entry)];
     }
     for (int bit = 1; bit < lanes; bit *= 2) sum += shuffle_xor(sum, bit);
     const bool leads = (thread & (lanes - 1)) == 0;
-    for (unsigned waiting = __ballot_sync(full_warp, is_long && leads); waiting != 0; waiting &= waiting - 1) {
+    for (unsigned waiting = __ballot_sync(full_warp, is_long && leads); waiting != 0;
+         waiting &= waiting - 1) {
       const int owner = __ffs(waiting) - 1;
       const int end = shuffle(range.end, owner);
       S part{};
-      for (int entry = shuffle(range.begin, owner) + thread % 32; entry < end; entry += 32) part += products[slot(entry)];
+      for (int entry = shuffle(range.begin, owner) + thread % 32; entry < end; entry += 32)
+        part += products[slot(entry)];
       part = sum_over_lanes<1, 32>(part);
       if (thread % 32 == owner) sum = part;
     }
@@ -240,7 +252,9 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
     }
   };
 
-  const auto range_of = [&](int row) { return row < share.rows ? share.staged_range(p.a, row) : RowRange<int>{}; };
+  const auto range_of = [&](int row) {
+    return row < share.rows ? share.staged_range(p.a, row) : RowRange<int>{};
+  };
   RowRange<int> next_range = range_of(group);
   if (threadIdx.x == 0) shared_row_count = 0;
   stage(share.begin, share.staged);
@@ -261,7 +275,8 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
 
   // Only rows that overlap, as those of a falling indptr do, can overflow the list. Then all rows are NaN.
   const bool overflowed = !C::checked && shared_row_count > row_tile_capacity / longest_alone;
-  for (int row = group; overflowed && row < share.rows; row += groups) lane.store(share.first_row + row, {}, true);
+  for (int row = group; overflowed && row < share.rows; row += groups)
+    lane.store(share.first_row + row, {}, true);
   for (int place = 0; !overflowed && place < shared_row_count; ++place) {
     const RowRange<int> range = share.staged_range(p.a, shared_rows[place]);
     typename Lane::Sums sums = {};
@@ -300,7 +315,8 @@ TOLVA_DEVICE void finish_long_rows(const BalancedParams& params) {
     sum += item<Sum<C>>(params.partial_sums, (row.first_segment + segment) * p.columns + column);
   }
   sum = sum_over_lanes<1, C::entry_lanes>(sum);
-  if (exists && threadIdx.x % C::entry_lanes == 0) store_results<C, 1>(p, row.row, Column<C>(p, column), {sum});
+  if (exists && threadIdx.x % C::entry_lanes == 0)
+    store_results<C, 1>(p, row.row, Column<C>(p, column), {sum});
 }
 
 }  // namespace tolva::detail::sparse

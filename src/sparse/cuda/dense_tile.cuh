@@ -52,7 +52,8 @@ struct DenseTile {
         const T* column_top = x + offsets[own_column + j];
 #pragma unroll
         for (int i = 0; i < C::depth; i += row_step) {
-          if ((whole && C::depth % row_step == 0) || own_row + i < rows) move(column_top, own_row + i, own_column + j);
+          if ((whole && C::depth % row_step == 0) || own_row + i < rows)
+            move(column_top, own_row + i, own_column + j);
         }
       }
     };
@@ -72,11 +73,13 @@ struct HalfTile : DenseTile<C, typename C::Value, C::x_along_rows, 8> {
 
   /// sums[i] += a[i] times the 16 rows of the tile from `corner` on, for 8 * `count` columns.
   template <int height, int count>
-  static TOLVA_DEVICE void multiply(const unsigned (&a)[height][4], const T* corner, float (*sums)[count][4]) {
+  static TOLVA_DEVICE void multiply(const unsigned (&a)[height][4], const T* corner,
+                                    float (*sums)[count][4]) {
     const int lane = threadIdx.x % 32;
     const int near = lane & 8;
     const int far = lane / 16 * 8;
-    const T* own = corner + (C::x_along_rows ? (lane % 8 + far) * Base::pitch + near : (lane % 8 + near) * Base::pitch + far);
+    const T* own = corner + (C::x_along_rows ? (lane % 8 + far) * Base::pitch + near
+                                             : (lane % 8 + near) * Base::pitch + far);
 #pragma unroll
     for (int pair = 0; pair < count / 2; ++pair) {
       unsigned b[4];
@@ -95,8 +98,8 @@ struct HalfTile : DenseTile<C, typename C::Value, C::x_along_rows, 8> {
 
   /// Puts the sums of 16 * `height` rows into the result.
   template <int height, int count, class Result>
-  static TOLVA_DEVICE void put(const float (&sums)[height][count][4], const Result& result, int row, int column,
-                               bool faulty) {
+  static TOLVA_DEVICE void put(const float (&sums)[height][count][4], const Result& result, int row,
+                               int column, bool faulty) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < 2 * height; ++i) {

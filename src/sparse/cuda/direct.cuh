@@ -35,7 +35,8 @@ TOLVA_DEVICE void direct_product(const ProductParams& p) {
     typename Lane::Loaded loaded[count];
 #pragma unroll
     for (int u = 0; u < count; ++u) {
-      const Position position = partial ? smaller<Position>(first + u * C::entry_lanes, end - 1) : first + u * C::entry_lanes;
+      const Position position =
+          partial ? smaller<Position>(first + u * C::entry_lanes, end - 1) : first + u * C::entry_lanes;
       const int64 entry = position / C::block_columns;
       indices[u] = item<I>(p.a.indices, entry);
       const T* column = values + entry * C::block_rows * C::block_columns + position % C::block_columns;
@@ -72,7 +73,8 @@ TOLVA_DEVICE void direct_product(const ProductParams& p) {
 #pragma unroll
   for (int i = 0; i < C::height; ++i) {
     Lane::template reduce<group_lanes>(sums[i]);
-    if (group < all_groups && entry_lane == i % C::entry_lanes) lane.store(group * C::height + i, sums[i], faulty);
+    if (group < all_groups && entry_lane == i % C::entry_lanes)
+      lane.store(group * C::height + i, sums[i], faulty);
   }
 }
 

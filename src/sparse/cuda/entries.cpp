@@ -11,7 +11,8 @@ namespace {
 
 KernelSpec entry_kernel(std::string_view function, std::string_view params, DType dtype, DType index,
                         std::int64_t block_rows, std::int64_t block_columns) {
-  return {"entries.cuh", function, params, dtype, index, 256, 1, {{"block_rows", block_rows}, {"block_columns", block_columns}}};
+  return {"entries.cuh", function, params, dtype,
+          index,         256,      1,      {{"block_rows", block_rows}, {"block_columns", block_columns}}};
 }
 
 }  // namespace
@@ -25,7 +26,8 @@ void CudaBackend::copy(const Copy& copy, Scratch& scratch) const {
   const Copy::Mode& across = copy.modes[0];
   const Copy::Mode& down = copy.modes[1];
   const bool is_flat = down.extent == 1 && copy.modes.size() == 2;
-  if (is_flat && copy.from == copy.to && !copy.conj && across.source_stride == 1 && across.target_stride == 1) {
+  if (is_flat && copy.from == copy.to && !copy.conj && across.source_stride == 1 &&
+      across.target_stride == 1) {
     return cuda::copy_bytes(copy.target, copy.source, across.extent * item_size(copy.to), scratch.stream());
   }
   const bool transposing = down.source_stride == 1 && across.source_stride != 1 && down.extent >= 8;
@@ -37,7 +39,11 @@ void CudaBackend::copy(const Copy& copy, Scratch& scratch) const {
     params.target_strides[mode] = copy.modes[mode].target_stride;
     params.tiles *= ceil_div(params.extents[mode], mode == 0 ? width : mode == 1 ? 1024 / width : 1);
   }
-  KernelSpec spec{.header = "entries.cuh", .function = "copy_tiles", .params = "CopyParams", .value = copy.to, .source = copy.from};
+  KernelSpec spec{.header = "entries.cuh",
+                  .function = "copy_tiles",
+                  .params = "CopyParams",
+                  .value = copy.to,
+                  .source = copy.from};
   spec.with({{"tile_width", width}, {"transposing", transposing}, {"conj", copy.conj}});
   spec.launch(std::min<std::int64_t>(params.tiles, 1 << 20), params, scratch.stream());
 }
@@ -76,9 +82,11 @@ void CudaBackend::sample(const SampleParams& params, DType dtype, DType index, S
     height = largest_divisor(a.block_rows, width == 1 ? 2 * side : side);
     lanes = params.depth > 32 * pack ? 32 : params.depth > 4 * pack ? 8 : 1;
   }
-  entry_kernel(tensor_cores ? "sample_half_blocks" : "sample_entries", "SampleParams", dtype, index, a.block_rows, a.block_columns)
+  entry_kernel(tensor_cores ? "sample_half_blocks" : "sample_entries", "SampleParams", dtype, index,
+               a.block_rows, a.block_columns)
       .with({{"height", height}, {"width", width}, {"lanes", lanes}, {"pack", pack}})
-      .launch_threads(a.entries * (a.block_rows / height) * (a.block_columns / width) * lanes, params, scratch.stream());
+      .launch_threads(a.entries * (a.block_rows / height) * (a.block_columns / width) * lanes, params,
+                      scratch.stream());
 }
 
 }  // namespace tolva::detail::sparse

@@ -5,7 +5,8 @@
 
 namespace tolva::detail::sparse {
 
-/// Tiles of 1024 elements over the first two modes. With C::transposing they are square, and turn in shared memory.
+/// Tiles of 1024 elements over the first two modes. With C::transposing they are square, and turn in shared
+/// memory.
 template <class C>
 TOLVA_DEVICE void copy_tiles(const CopyParams& p) {
   using From = typename C::Source;
@@ -37,7 +38,8 @@ TOLVA_DEVICE void copy_tiles(const CopyParams& p) {
       const int row = C::transposing ? element % height : element / width;
       const int column = C::transposing ? element / height : element % width;
       if (!exists(row, column)) continue;
-      const From value = source[(first_row + row) * p.source_strides[1] + (first_column + column) * p.source_strides[0]];
+      const From value =
+          source[(first_row + row) * p.source_strides[1] + (first_column + column) * p.source_strides[0]];
       values[i] = convert<To>(C::conj ? conjugate(value) : value);
       if constexpr (C::transposing) turned[row][column] = values[i];
     }
@@ -48,7 +50,8 @@ TOLVA_DEVICE void copy_tiles(const CopyParams& p) {
       const int column = (i * C::threads + threadIdx.x) % width;
       if (!exists(row, column)) continue;
       if constexpr (C::transposing) values[i] = turned[row][column];
-      target[(first_row + row) * p.target_strides[1] + (first_column + column) * p.target_strides[0]] = values[i];
+      target[(first_row + row) * p.target_strides[1] + (first_column + column) * p.target_strides[0]] =
+          values[i];
     }
     if constexpr (C::transposing) __syncthreads();
   }
@@ -88,7 +91,8 @@ TOLVA_DEVICE void add_entries(const ScatterParams& p) {
     const int turn = __popc(__match_any_sync(full_warp, column) & ((1U << lane) - 1));
     for (int round = 0; __any_sync(full_warp, turn >= round); ++round) {
       if (active && turn == round) {
-        const T value = item<T>(p.values, (entry * C::block_rows + row % C::block_rows) * C::block_columns + within);
+        const T value =
+            item<T>(p.values, (entry * C::block_rows + row % C::block_rows) * C::block_columns + within);
         T& sum = out[column * p.column_stride];
         sum = convert<T>(convert<Sum<C>>(sum) + convert<Sum<C>>(value));
       }
@@ -151,7 +155,8 @@ TOLVA_DEVICE void sample_entries(const SampleParams& p) {
 #pragma unroll
       for (int j = 0; j < C::width * C::pack; ++j) {
         Sum<C>& sum = sums[i][j / C::pack];
-        sum = multiply_add(convert<Sum<C>>(row[j % C::pack]), convert<Sum<C>>(columns[j / C::pack][j % C::pack]), sum);
+        sum = multiply_add(convert<Sum<C>>(row[j % C::pack]),
+                           convert<Sum<C>>(columns[j / C::pack][j % C::pack]), sum);
       }
     }
   }
@@ -186,7 +191,8 @@ TOLVA_DEVICE void sample_half_blocks(const SampleParams& p) {
     for (int word = 0; word < 4; word += 2) {
 #pragma unroll
       for (int i = 0; i < C::height / 16; ++i) {
-        const unsigned a[4] = {rows[2 * i][word], rows[2 * i + 1][word], rows[2 * i][word + 1], rows[2 * i + 1][word + 1]};
+        const unsigned a[4] = {rows[2 * i][word], rows[2 * i + 1][word], rows[2 * i][word + 1],
+                               rows[2 * i + 1][word + 1]};
 #pragma unroll
         for (int j = 0; j < C::width / 8; ++j) {
           mma_half<is_same<T, BFloat16>>(sums[i][j], a, {columns[j][word], columns[j][word + 1]});
@@ -198,7 +204,8 @@ TOLVA_DEVICE void sample_half_blocks(const SampleParams& p) {
   for (int i = 0; i < C::height / 8; ++i) {
 #pragma unroll
     for (int j = 0; j < C::width / 4; ++j) {
-      part.store(8 * i + line, j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2, sums[i / 2][j / 2][i % 2 * 2 + j % 2]);
+      part.store(8 * i + line, j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2,
+                 sums[i / 2][j / 2][i % 2 * 2 + j % 2]);
     }
   }
 }

@@ -21,7 +21,8 @@ TOLVA_DEVICE void find_faults(const SurveyParams& p) {
   for (int64 entry = global_thread(); entry < a.entries; entry += step) {
     if (!is_within(item<I>(a.indices, entry), a.columns)) first_fault = smaller(first_fault, entry);
   }
-  if (first_fault < a.entries) atomicMax(&p.report->indices_fault, static_cast<uint64>(a.entries - first_fault));
+  if (first_fault < a.entries)
+    atomicMax(&p.report->indices_fault, static_cast<uint64>(a.entries - first_fault));
 }
 
 template <class C>
@@ -39,7 +40,8 @@ TOLVA_DEVICE void measure_rows(const SurveyParams& p) {
   if (threadIdx.x % 32 == 0) atomicMax(&p.report->longest_row, static_cast<uint64>(longest));
 }
 
-/// Calls `visit(position, key, digit, exists)` for the keys of this warp's run, 32 at a time. Bad keys count as 0.
+/// Calls `visit(position, key, digit, exists)` for the keys of this warp's run, 32 at a time. Bad keys count
+/// as 0.
 template <class C, class Visit>
 TOLVA_DEVICE void for_run(const SortParams& p, Visit visit) {
   using I = typename C::Index;
@@ -94,7 +96,8 @@ TOLVA_DEVICE void place_keys(const SortParams& p) {
   }
   __syncwarp();
   for_run<C>(p, [&](int64 position, I key, int digit, bool exists) {
-    const I origin = exists && p.positions != nullptr ? item<I>(p.positions, position) : static_cast<I>(position);
+    const I origin =
+        exists && p.positions != nullptr ? item<I>(p.positions, position) : static_cast<I>(position);
     const I place = claim_place(places, digit, exists);
     if (!exists) return;
     static_cast<I*>(p.sorted_keys)[place] = key;
@@ -113,8 +116,8 @@ TOLVA_DEVICE void finish_transpose(const TransposeParams& p) {
     if (p.report != nullptr && (p.report->indptr_fault | p.report->indices_fault) != 0) origin = -1;
   }
   if (position <= p.a.columns) {
-    static_cast<I*>(p.out.indptr)[position] =
-        static_cast<I>(first_not(p.a.entries, [&](int64 entry) { return item<I>(p.sorted_keys, entry) < position; }));
+    static_cast<I*>(p.out.indptr)[position] = static_cast<I>(
+        first_not(p.a.entries, [&](int64 entry) { return item<I>(p.sorted_keys, entry) < position; }));
   }
 }
 

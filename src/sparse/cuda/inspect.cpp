@@ -16,7 +16,8 @@ void survey(std::string_view function, const SurveyParams& params, std::int64_t 
             cuda::Stream stream) {
   cuda::fill_bytes(params.report, 0, sizeof(Report), stream);
   const std::int64_t most = cuda::device_info(stream.device).multiprocessors * std::int64_t{2048};
-  index_kernel(function, "SurveyParams", index).launch_threads(std::min(ceil_div(items, 4), most), params, stream);
+  index_kernel(function, "SurveyParams", index)
+      .launch_threads(std::min(ceil_div(items, 4), most), params, stream);
 }
 
 template <class T>
@@ -73,12 +74,14 @@ std::unique_ptr<Inspection> CudaBackend::inspect(const Index& index, Storage& st
   auto result = std::make_unique<CudaInspection>();
   if (is_csr) {
     TilingParams tiling = plan_tiling(a, cuda::device_info(device.index));
-    result->tiles = tiling.tiles = static_cast<RowTile*>(storage.take((tiling.tile_count + 1) * sizeof(RowTile), context));
+    result->tiles = tiling.tiles =
+        static_cast<RowTile*>(storage.take((tiling.tile_count + 1) * sizeof(RowTile), context));
     result->tile_count = tiling.tile_count;
     find_row_tiles(tiling, index.type, stream);
   }
 
-  const Workspace memory("matrix", sizeof(Report) + a.entries / segment_length * sizeof(LongRow), device, context);
+  const Workspace memory("matrix", sizeof(Report) + a.entries / segment_length * sizeof(LongRow), device,
+                         context);
   const SurveyParams params{a, reinterpret_cast<Report*>(memory.data()),
                             is_csr ? reinterpret_cast<LongRow*>(memory.data() + sizeof(Report)) : nullptr};
   survey("measure_rows", params, a.rows, index.type, stream);
@@ -114,11 +117,13 @@ void CudaBackend::transpose(const Index& index, const TransposedArrays& out, Scr
   // The last pass writes the first of each pair. Until then the result's own indices hold keys.
   const std::array keys = {scratch.take(a.entries, size), out.indices};
   const std::array positions = {out.order, passes > 1 ? scratch.take(a.entries, size) : nullptr};
-  auto* report = static_cast<Report*>(index.inspection == nullptr ? scratch.take(1, sizeof(Report)) : nullptr);
+  auto* report =
+      static_cast<Report*>(index.inspection == nullptr ? scratch.take(1, sizeof(Report)) : nullptr);
   if (!scratch.live()) return;
 
   const cuda::Stream stream = scratch.stream();
-  if (report != nullptr) survey("find_faults", {a, report}, std::max(a.entries, a.rows + 1), index.type, stream);
+  if (report != nullptr)
+    survey("find_faults", {a, report}, std::max(a.entries, a.rows + 1), index.type, stream);
   for (int pass = 0; pass < passes && a.entries > 0; ++pass) {
     sort.shift = pass * radix_bits;
     sort.sorted_keys = keys[(passes - 1 - pass) % 2];

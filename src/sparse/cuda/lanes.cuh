@@ -40,7 +40,8 @@ struct LaneColumns {
 #pragma unroll
     for (int i = 0; i < C::packs; ++i) {
 #pragma unroll
-      for (int j = 0; j < C::pack; ++j) sums[i][j] = multiply_add(value, convert<Sum<C>>(loaded[i][j]), sums[i][j]);
+      for (int j = 0; j < C::pack; ++j)
+        sums[i][j] = multiply_add(value, convert<Sum<C>>(loaded[i][j]), sums[i][j]);
     }
   }
 

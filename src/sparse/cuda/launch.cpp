@@ -18,8 +18,8 @@ cuda::KernelSource source_of(const KernelSpec& spec) {
     text += concat("  static constexpr ", is_flag ? "bool " : "int ", name, " = ", value, ";\n");
   }
   const std::string entry = concat("sparse_", spec.function);
-  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads, ", ",
-                 spec.min_blocks, ") {\n  tolva::detail::sparse::", spec.function,
+  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads,
+                 ", ", spec.min_blocks, ") {\n  tolva::detail::sparse::", spec.function,
                  "<tolva::detail::sparse::Settings>(params);\n}\n");
   return {entry, text};
 }
@@ -39,7 +39,9 @@ cuda::Launch KernelSpec::shape(std::int64_t blocks, std::int64_t shared_bytes) c
   if (blocks > INT32_MAX) {
     fail<ValueError>("sparse: a launch may have 2^31 - 1 thread blocks but this one needs ", blocks);
   }
-  return {{static_cast<unsigned>(blocks), 1, 1}, {static_cast<unsigned>(threads), 1, 1}, static_cast<unsigned>(shared_bytes)};
+  return {{static_cast<unsigned>(blocks), 1, 1},
+          {static_cast<unsigned>(threads), 1, 1},
+          static_cast<unsigned>(shared_bytes)};
 }
 
 }  // namespace tolva::detail::sparse

@@ -42,7 +42,8 @@ struct KernelSpec {
   std::shared_ptr<const cuda::Kernel> kernel() const;
 
   template <class Params>
-  void launch(std::int64_t blocks, const Params& arguments, cuda::Stream stream, std::int64_t shared_bytes = 0) const {
+  void launch(std::int64_t blocks, const Params& arguments, cuda::Stream stream,
+              std::int64_t shared_bytes = 0) const {
     if (blocks > 0) kernel()->launch(shape(blocks, shared_bytes), arguments, stream);
   }
 

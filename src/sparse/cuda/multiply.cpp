@@ -11,7 +11,8 @@ void run_balanced(const Product& product, const CudaPlan& plan, Scratch& scratch
   if (const auto* kept = static_cast<const CudaInspection*>(product.index.inspection)) {
     params = {product.params,      kept->tiles,     kept->tile_count,    kept->segments,
               kept->segment_count, kept->long_rows, kept->long_row_count};
-    params.partial_sums = scratch.take(kept->segment_count * columns, item_size(accumulator_type(product.dtype)));
+    params.partial_sums =
+        scratch.take(kept->segment_count * columns, item_size(accumulator_type(product.dtype)));
   } else {
     TilingParams tiling = plan_tiling(product.params.a, cuda::device_info(scratch.device().index));
     params.tiles = tiling.tiles = static_cast<RowTile*>(scratch.take(tiling.tile_count + 1, sizeof(RowTile)));
@@ -19,19 +20,23 @@ void run_balanced(const Product& product, const CudaPlan& plan, Scratch& scratch
     if (scratch.live()) find_row_tiles(tiling, product.index.type, scratch.stream());
   }
   if (!scratch.live()) return;
-  plan.kernel.launch((params.segment_count + params.tile_count) * plan.column_tiles, params, scratch.stream());
+  plan.kernel.launch((params.segment_count + params.tile_count) * plan.column_tiles, params,
+                     scratch.stream());
   if (params.long_row_count == 0) return;
   const int lanes = columns < 32 ? 32 : 4;
   KernelSpec finish = plan.kernel;
   finish.function = "finish_long_rows";
-  finish.with({{"entry_lanes", lanes}}).launch_threads(params.long_row_count * columns * lanes, params, scratch.stream());
+  finish.with({{"entry_lanes", lanes}})
+      .launch_threads(params.long_row_count * columns * lanes, params, scratch.stream());
 }
 
 void run_panel(const Product& product, const CudaPlan& plan, Scratch& scratch) {
   constexpr int regrouping_warps = 16;
   const auto& [records, record_bytes, strips, groups, chunks] = plan.regrouping;
-  const PanelParams params{product.params, scratch.take(records, record_bytes),
-                           static_cast<int*>(scratch.take(strips, (chunks * groups + 2) * std::int64_t{sizeof(int)})), strips, chunks};
+  const PanelParams params{
+      product.params, scratch.take(records, record_bytes),
+      static_cast<int*>(scratch.take(strips, (chunks * groups + 2) * std::int64_t{sizeof(int)})), strips,
+      chunks};
   if (!scratch.live()) return;
   KernelSpec regroup = plan.kernel;
   regroup.function = "regroup_entries";
@@ -46,7 +51,8 @@ void run_panel(const Product& product, const CudaPlan& plan, Scratch& scratch) {
 
 void CudaBackend::multiply(const Product& product, Scratch& scratch) const {
   const CudaPlan plan = plan_product(product, cuda::device_info(scratch.device().index));
-  if (plan.method == Method::vector || plan.method == Method::gather) return run_balanced(product, plan, scratch);
+  if (plan.method == Method::vector || plan.method == Method::gather)
+    return run_balanced(product, plan, scratch);
   if (plan.method == Method::panel) return run_panel(product, plan, scratch);
   if (!scratch.live()) return;
   plan.kernel.launch(plan.row_tiles * plan.column_tiles, product.params, scratch.stream(), plan.shared_bytes);
@@ -56,10 +62,12 @@ std::string CudaBackend::describe(const Product& product, const Scratch& scratch
   const CudaPlan plan = plan_product(product, cuda::device_info(scratch.device().index));
   std::string text = concat(name_of(plan.method), " (", plan.kernel.threads, " threads");
   for (const auto& [name, value, is_flag] : plan.kernel.settings) {
-    if (value != 0 && !name.starts_with("block_")) text += is_flag ? concat(", ", name) : concat(", ", name, " ", value);
+    if (value != 0 && !name.starts_with("block_"))
+      text += is_flag ? concat(", ", name) : concat(", ", name, " ", value);
   }
   const auto* kept = static_cast<const CudaInspection*>(product.index.inspection);
-  if (kept != nullptr && kept->long_row_count > 0 && (plan.method == Method::vector || plan.method == Method::gather)) {
+  if (kept != nullptr && kept->long_row_count > 0 &&
+      (plan.method == Method::vector || plan.method == Method::gather)) {
     text += concat("; ", kept->long_row_count, " long rows in ", kept->segment_count, " segments");
   }
   return text + ")";

@@ -34,7 +34,8 @@ struct ScalarPanelCore {
 #pragma unroll
       for (int i = 0; i < C::height; ++i) {
 #pragma unroll
-        for (int j = 0; j < pack; ++j) sums[group][i][j] = multiply_add(record.values[i], x[j], sums[group][i][j]);
+        for (int j = 0; j < pack; ++j)
+          sums[group][i][j] = multiply_add(record.values[i], x[j], sums[group][i][j]);
       }
     }
   }
@@ -47,7 +48,8 @@ struct ScalarPanelCore {
   }
 };
 
-/// Half types on tensor cores. A record is 16 columns of a group, in the order of the registers of mma_half().
+/// Half types on tensor cores. A record is 16 columns of a group, in the order of the registers of
+/// mma_half().
 template <class C>
 struct TensorPanelCore {
   using Stored = typename C::Value;
@@ -73,7 +75,8 @@ struct TensorPanelCore {
       unsigned a[tiles][4];
 #pragma unroll
       for (int i = 0; i < tiles; ++i) {
-        const auto words = load_pack<4>(reinterpret_cast<const unsigned*>(next->values + 256 * i) + threadIdx.x % 32 * 4);
+        const auto words =
+            load_pack<4>(reinterpret_cast<const unsigned*>(next->values + 256 * i) + threadIdx.x % 32 * 4);
 #pragma unroll
         for (int j = 0; j < 4; ++j) a[i][j] = words[j];
       }
@@ -95,7 +98,8 @@ TOLVA_DEVICE int* cells_of(const PanelParams& p, int64 strip) {
   return p.cells + strip * (p.chunks * C::groups + 2);
 }
 
-/// A thread block for each strip. Several warps share each group, and a counting sort keeps the entries' order.
+/// A thread block for each strip. Several warps share each group, and a counting sort keeps the entries'
+/// order.
 template <class C>
 TOLVA_DEVICE void regroup_entries(const PanelParams& params) {
   using T = typename C::Value;
@@ -120,7 +124,8 @@ TOLVA_DEVICE void regroup_entries(const PanelParams& params) {
   const bool exists = warp / parts < C::groups && group < a.rows * slices;
   const RowRange<I> range = exists ? row_range<I>(a, group / slices) : RowRange<I>{};
   const RowRange<I> top = row_range<I>(a, first_group / slices);
-  const int first_record = static_cast<int>(top.begin * slices + first_group % slices * (top.end - top.begin)) * per_entry;
+  const int first_record =
+      static_cast<int>(top.begin * slices + first_group % slices * (top.end - top.begin)) * per_entry;
   int* const cells = cells_of<C>(params, blockIdx.x);
   const int cell_count = params.chunks * C::groups;
   if (__syncthreads_or(range.faulty ? 1 : 0) != 0) {
@@ -136,7 +141,9 @@ TOLVA_DEVICE void regroup_entries(const PanelParams& params) {
   const auto row_of_x = [&](int64 position) {
     const I index = item<I>(a.indices, position / per_entry);
     faulty = faulty || !is_within(index, a.columns);
-    return is_within(index, a.columns) ? static_cast<int>(index * C::block_columns + position % per_entry * Core::record_width) : 0;
+    return is_within(index, a.columns)
+               ? static_cast<int>(index * C::block_columns + position % per_entry * Core::record_width)
+               : 0;
   };
 #pragma unroll 4
   for (int64 position = begin + lane; position < end; position += 32) {
@@ -178,9 +185,11 @@ TOLVA_DEVICE void regroup_entries(const PanelParams& params) {
         Record& record = records[shuffle(place, owner)];
         T moved[record_size / 32];
 #pragma unroll
-        for (int i = 0; i < record_size / 32; ++i) moved[i] = source_of(first + owner)[(2 * i + lane / 16) * C::block_columns + lane % 16];
+        for (int i = 0; i < record_size / 32; ++i)
+          moved[i] = source_of(first + owner)[(2 * i + lane / 16) * C::block_columns + lane % 16];
 #pragma unroll
-        for (int i = 0; i < record_size / 32; ++i) record.values[Core::place_of(2 * i + lane / 16, lane % 16)] = moved[i];
+        for (int i = 0; i < record_size / 32; ++i)
+          record.values[Core::place_of(2 * i + lane / 16, lane % 16)] = moved[i];
       }
     }
   }
@@ -218,7 +227,9 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
 
   auto* const offsets = reinterpret_cast<int64*>(dynamic_shared());
   Dense::find_columns(p, first_column, offsets);
-  const auto stage_of = [&](int chunk) { return dynamic_shared() + Dense::offset_bytes + chunk % C::stages * stage_bytes; };
+  const auto stage_of = [&](int chunk) {
+    return dynamic_shared() + Dense::offset_bytes + chunk % C::stages * stage_bytes;
+  };
   const auto start = [&](int chunk, int own_bounds) {
     if (chunk < params.chunks) {
       const int64 first_row = int64{chunk} * C::depth;
@@ -227,7 +238,8 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
       const int first = shuffle(own_bounds, 0);
       const int count = shuffle(own_bounds, C::groups) - first;
       char* buffer = stage_of(chunk) + Dense::bytes + warp * C::buffer_bytes;
-      for (int byte = lane * piece; count <= capacity && byte < count * static_cast<int>(sizeof(Record)); byte += 32 * piece) {
+      for (int byte = lane * piece; count <= capacity && byte < count * static_cast<int>(sizeof(Record));
+           byte += 32 * piece) {
         copy_async<piece>(buffer + byte, reinterpret_cast<const char*>(records + first) + byte);
       }
     }

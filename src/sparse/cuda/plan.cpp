@@ -76,20 +76,24 @@ class Planner {
   bool can_mark_faults() const { return checked_ || !is_integer(product_.dtype); }
 
   bool has_tensor_cores() const {
-    return is_half(product_.dtype) && device_.arch >= 80 && a_.block_rows % 16 == 0 && a_.block_columns % 16 == 0;
+    return is_half(product_.dtype) && device_.arch >= 80 && a_.block_rows % 16 == 0 &&
+           a_.block_columns % 16 == 0;
   }
 
-  // The elements of `operand` that move as one along the rows or the first column mode: 16 bytes' worth, or 1.
+  // The elements of `operand` that move as one along the rows or the first column mode: 16 bytes' worth,
+  // or 1.
   int pack_of(const Strided& operand, bool along_rows, std::int64_t extent) const {
     const auto& [first, second, third] = operand.column_strides;
     const std::int64_t others = extent | second | third | (along_rows ? first : operand.row_stride);
-    const bool fits = (along_rows ? operand.row_stride : first) == 1 && alignment_of(operand.data) == 16 && others % widest_ == 0;
+    const bool fits = (along_rows ? operand.row_stride : first) == 1 && alignment_of(operand.data) == 16 &&
+                      others % widest_ == 0;
     return fits ? widest_ : 1;
   }
 
   CudaPlan start(Method method, std::string_view header, std::string_view function, std::string_view params,
                  int threads, int min_blocks) const {
-    CudaPlan plan{method, {header, function, params, product_.dtype, product_.index.type, threads, min_blocks}};
+    CudaPlan plan{method,
+                  {header, function, params, product_.dtype, product_.index.type, threads, min_blocks}};
     plan.kernel.epilogue = product_.epilogue;
     int wide_tensors = 0;
     for (int slot = 0; product_.epilogue != nullptr && slot < product_.epilogue->tensor_count(); ++slot) {
@@ -109,30 +113,38 @@ class Planner {
     const double elements = scalars_ / height * static_cast<double>(p_.columns);
     const bool fits_l1 = product_.depth() * 256 <= 200'000;
     const double per_element = x_along_columns_ ? size_ / (fits_l1 ? 64.0 : 36.0) : 1.0;
-    return (elements * per_element + scalars_ * static_cast<double>(p_.columns) / 64) / device_.multiprocessors;
+    return (elements * per_element + scalars_ * static_cast<double>(p_.columns) / 64) /
+           device_.multiprocessors;
   }
 
   // Returns the lanes that share a row.
   int spread_columns(CudaPlan& plan, int most_packs) const {
-    const int pack = std::min({pack_of(p_.x, false, p_.extents[0]), pack_of(p_.out, false, p_.extents[0]), 8});
+    const int pack =
+        std::min({pack_of(p_.x, false, p_.extents[0]), pack_of(p_.out, false, p_.extents[0]), 8});
     const double packs = static_cast<double>(p_.columns) / pack;
     const int per_lane = tune("T_packs", packs >= 16 ? most_packs : 1);
-    const int lanes = tune("T_lanes", power_of_two_for(packs / per_lane, 1, pack * size_ == 16 ? 16 / per_lane : 32));
+    const int lanes =
+        tune("T_lanes", power_of_two_for(packs / per_lane, 1, pack * size_ == 16 ? 16 / per_lane : 32));
     plan.kernel.with({{"pack", pack}, {"packs", per_lane}, {"column_lanes", lanes}, {"checked", checked_}});
     plan.column_tiles = ceil_div(p_.columns, pack * per_lane * lanes);
     return lanes;
   }
 
   CudaPlan direct() const {
-    const int height = largest_divisor(a_.block_rows, p_.columns == 1 && a_.block_columns > 1 ? 1 : size_ > 4 ? 4 : 8);
-    CudaPlan plan = start(Method::direct, "direct.cuh", "direct_product", "ProductParams", tune("T_threads", 256), tune("T_blocks", 1));
+    const int height = largest_divisor(a_.block_rows, p_.columns == 1 && a_.block_columns > 1 ? 1
+                                                      : size_ > 4                             ? 4
+                                                                                              : 8);
+    CudaPlan plan = start(Method::direct, "direct.cuh", "direct_product", "ProductParams",
+                          tune("T_threads", 256), tune("T_blocks", 1));
     const int column_lanes = spread_columns(plan, height == 1 && size_ >= 4 ? 2 : 1);
     // Lanes share a row's entries when that makes whole lines of them, or when there are too few rows.
     const double groups = static_cast<double>(product_.rows() / height * plan.column_tiles);
     const double wanted = column_lanes < 8 ? 32 : 1024.0 * device_.multiprocessors / (groups * column_lanes);
     const double row_length = mean_row_ * static_cast<double>(a_.block_columns);
-    const int entry_lanes = tune("T_entry_lanes", power_of_two_for(std::min(wanted, row_length / 4), 1, 32 / column_lanes));
-    plan.kernel.with({{"height", height}, {"entry_lanes", entry_lanes}, {"unroll", tune("T_unroll", height > 2 ? 2 : 4)}});
+    const int entry_lanes =
+        tune("T_entry_lanes", power_of_two_for(std::min(wanted, row_length / 4), 1, 32 / column_lanes));
+    plan.kernel.with(
+        {{"height", height}, {"entry_lanes", entry_lanes}, {"unroll", tune("T_unroll", height > 2 ? 2 : 4)}});
     plan.row_tiles = ceil_div(product_.rows() / height * column_lanes * entry_lanes, plan.kernel.threads);
     plan.cycles = gather_cycles(height);
     return plan;
@@ -140,7 +152,8 @@ class Planner {
 
   std::optional<CudaPlan> vector() const {
     if (product_.has_blocks() || !can_mark_faults()) return std::nullopt;
-    CudaPlan plan = start(Method::vector, "balanced.cuh", "vector_product", "BalancedParams", tune("T_threads", 128), tune("T_blocks", 1));
+    CudaPlan plan = start(Method::vector, "balanced.cuh", "vector_product", "BalancedParams",
+                          tune("T_threads", 128), tune("T_blocks", 1));
     plan.kernel.with({{"checked", checked_}, {"x_along_rows", p_.x.row_stride == 1}});
     plan.column_tiles = p_.columns;
     plan.cycles = gather_cycles(1);
@@ -149,7 +162,8 @@ class Planner {
 
   std::optional<CudaPlan> gather() const {
     if (product_.has_blocks() || !can_mark_faults()) return std::nullopt;
-    CudaPlan plan = start(Method::gather, "balanced.cuh", "gather_product", "BalancedParams", tune("T_threads", 256), tune("T_blocks", 1));
+    CudaPlan plan = start(Method::gather, "balanced.cuh", "gather_product", "BalancedParams",
+                          tune("T_threads", 256), tune("T_blocks", 1));
     spread_columns(plan, 1);
     plan.kernel.with({{"unroll", tune("T_unroll", 4)}, {"longest_alone", tune("T_alone", 64)}});
     plan.cycles = gather_cycles(1);
@@ -160,7 +174,8 @@ class Planner {
   std::int64_t add_tile_settings(CudaPlan& plan, int rows, int width, int depth, int stages) const {
     const bool out_along_rows = p_.out.row_stride == 1 && p_.out.column_strides[0] != 1;
     const int x_pack = pack_of(p_.x, x_along_rows_, x_along_rows_ ? product_.depth() : p_.extents[0]);
-    const int out_pack = pack_of(p_.out, out_along_rows, out_along_rows ? product_.rows() | rows : p_.extents[0]);
+    const int out_pack =
+        pack_of(p_.out, out_along_rows, out_along_rows ? product_.rows() | rows : p_.extents[0]);
     plan.kernel.with({{"width", width},
                       {"depth", depth},
                       {"stages", stages},
@@ -175,32 +190,44 @@ class Planner {
   }
 
   // The bytes of HalfTile.
-  int half_tile_bytes(int depth, int width) const { return 2 * (x_along_rows_ ? (depth + 8) * width : depth * (width + 8)); }
+  int half_tile_bytes(int depth, int width) const {
+    return 2 * (x_along_rows_ ? (depth + 8) * width : depth * (width + 8));
+  }
 
   std::optional<CudaPlan> tiles() const {
     const bool tensor_cores = has_tensor_cores();
-    const bool floats = product_.dtype == DType::float32 && a_.block_rows % 8 == 0 && a_.block_columns % 4 == 0;
+    const bool floats =
+        product_.dtype == DType::float32 && a_.block_rows % 8 == 0 && a_.block_columns % 4 == 0;
     if (!(tensor_cores || floats) || alignment_of(p_.values) < 16) return std::nullopt;
-    const auto power_dividing = [](std::int64_t value, int most) { return static_cast<int>(std::min<std::int64_t>(value & -value, most)); };
+    const auto power_dividing = [](std::int64_t value, int most) {
+      return static_cast<int>(std::min<std::int64_t>(value & -value, most));
+    };
     const int height = tune("T_height", power_dividing(a_.block_rows, 64));
     const int depth = tune("T_depth", power_dividing(a_.block_columns, tensor_cores ? 64 : 16));
     const int warp_height = tune("T_warp_height", std::min(height, tensor_cores ? 32 : 16));
     const int warps_down = height / warp_height;
     const int warp_width = tune("T_warp_width", tensor_cores ? 64 : 2048 / warp_height);
-    const int warps_across = tune("T_across", p_.columns <= warp_width ? 1 : std::max(1, (tensor_cores || height == 64 ? 4 : 2) / warps_down));
+    const int warps_across =
+        tune("T_across",
+             p_.columns <= warp_width ? 1 : std::max(1, (tensor_cores || height == 64 ? 4 : 2) / warps_down));
     const int width = warp_width * warps_across;
     const int stages = tune("T_stages", 3);
-    CudaPlan plan = start(Method::tiles, "tiles.cuh", "tile_product", "ProductParams", 32 * warps_down * warps_across, tune("T_blocks", 1));
+    CudaPlan plan = start(Method::tiles, "tiles.cuh", "tile_product", "ProductParams",
+                          32 * warps_down * warps_across, tune("T_blocks", 1));
     plan.kernel.with({{"height", height}, {"warp_height", warp_height}});
-    const int stage_bytes = tensor_cores ? half_tile_bytes(depth, width) + height * (depth + 8) * 2
-                                         : 4 * (width * (depth + (x_along_rows_ && depth > 4 ? 4 : 0)) + height * (depth + 4));
-    plan.shared_bytes = std::max<std::int64_t>(add_tile_settings(plan, height, width, depth, stages), 8 * width + stages * stage_bytes);
+    const int stage_bytes =
+        tensor_cores ? half_tile_bytes(depth, width) + height * (depth + 8) * 2
+                     : 4 * (width * (depth + (x_along_rows_ && depth > 4 ? 4 : 0)) + height * (depth + 4));
+    plan.shared_bytes = std::max<std::int64_t>(add_tile_settings(plan, height, width, depth, stages),
+                                               8 * width + stages * stage_bytes);
     if (plan.shared_bytes > device_.shared_bytes_per_block) return std::nullopt;
 
     const double columns = static_cast<double>(plan.column_tiles * width);
-    const double loading = scalars_ / height * columns * std::max(size_ * depth, x_along_rows_ ? 64 : 0) / depth / 24;
+    const double loading =
+        scalars_ / height * columns * std::max(size_ * depth, x_along_rows_ ? 64 : 0) / depth / 24;
     const double arithmetic = scalars_ * columns / (tensor_cores ? 1024 : 96);
-    const auto busy = static_cast<double>(std::min<std::int64_t>(plan.row_tiles * plan.column_tiles, device_.multiprocessors));
+    const auto busy = static_cast<double>(
+        std::min<std::int64_t>(plan.row_tiles * plan.column_tiles, device_.multiprocessors));
     plan.cycles = std::max(loading, arithmetic) / busy;
     return plan;
   }
@@ -219,7 +246,8 @@ class Planner {
   std::optional<CudaPlan> panel(int warps) const {
     const bool tensor_cores = has_tensor_cores();
     const int strip_rows = tune("T_strip", tensor_cores ? 32 : 16);
-    const int height = tensor_cores ? 16 * largest_divisor(a_.block_rows / 16, std::min(2, strip_rows / 16)) : largest_divisor(a_.block_rows, std::min(16, strip_rows));
+    const int height = tensor_cores ? 16 * largest_divisor(a_.block_rows / 16, std::min(2, strip_rows / 16))
+                                    : largest_divisor(a_.block_rows, std::min(16, strip_rows));
     const int groups = strip_rows / height;
     const int width = tensor_cores ? tune("T_width", 64) : 32 * 16 / sum_size_;
     const int record_width = tensor_cores ? 16 : 1;
@@ -233,17 +261,27 @@ class Planner {
     const auto tile_bytes = [&](int depth) {
       return tensor_cores ? half_tile_bytes(depth, width) : depth * (512 + (x_along_rows_ ? 16 : 0));
     };
-    const int shared = std::min(device_.shared_bytes_per_block, device_.shared_bytes_per_multiprocessor / tune("T_blocks", 1) - 1024);
-    const auto buffer_bytes = [&](int depth) { return ((shared - 8 * width) / stages - tile_bytes(depth)) / warps / 16 * 16; };
-    const auto mean_records = [&](int depth) { return records / static_cast<double>(strips * ceil_div(product_.depth(), depth)); };
+    const int shared = std::min(device_.shared_bytes_per_block,
+                                device_.shared_bytes_per_multiprocessor / tune("T_blocks", 1) - 1024);
+    const auto buffer_bytes = [&](int depth) {
+      return ((shared - 8 * width) / stages - tile_bytes(depth)) / warps / 16 * 16;
+    };
+    const auto mean_records = [&](int depth) {
+      return records / static_cast<double>(strips * ceil_div(product_.depth(), depth));
+    };
     int depth = tensor_cores ? 256 : 128;
-    while (depth > 32 && buffer_bytes(depth) < record_bytes * (1.2 * mean_records(depth) + 2 * std::sqrt(mean_records(depth)) + 1)) depth /= 2;
+    while (depth > 32 && buffer_bytes(depth) < record_bytes * (1.2 * mean_records(depth) +
+                                                               2 * std::sqrt(mean_records(depth)) + 1))
+      depth /= 2;
     depth = tune("T_depth", depth);
     const std::int64_t chunks = ceil_div(product_.depth(), depth);
     constexpr double most = 1 << 30;
-    if (chunks > 512 || records > most || static_cast<double>(strips * chunks * groups) > most || buffer_bytes(depth) < 16) return std::nullopt;
+    if (chunks > 512 || records > most || static_cast<double>(strips * chunks * groups) > most ||
+        buffer_bytes(depth) < 16)
+      return std::nullopt;
 
-    CudaPlan plan = start(Method::panel, "panel.cuh", "panel_product", "PanelParams", 32 * warps, tune("T_blocks", 1));
+    CudaPlan plan =
+        start(Method::panel, "panel.cuh", "panel_product", "PanelParams", 32 * warps, tune("T_blocks", 1));
     plan.kernel.with({{"tensor_cores", tensor_cores},
                       {"height", height},
                       {"groups", groups},
@@ -252,15 +290,18 @@ class Planner {
                       {"unroll", tune("T_unroll", height > 2 ? 1 : 2)}});
     plan.shared_bytes = shared;
     if (add_tile_settings(plan, warps * groups * height, width, depth, stages) > shared) return std::nullopt;
-    plan.regrouping = {std::llround(records), record_bytes, static_cast<int>(strips), groups, static_cast<int>(chunks)};
+    plan.regrouping = {std::llround(records), record_bytes, static_cast<int>(strips), groups,
+                       static_cast<int>(chunks)};
 
     // A chunk takes as long as its loads, the work on it, or the chain of latencies in its busiest warp.
     const double own = mean_records(depth);
     const double busiest = own + 1.5 * std::sqrt(own);
     const double per_record = tensor_cores ? height * 1.25 : std::max(5.5, height * 1.25);
     const double loading = (tile_bytes(depth) + own * warps * record_bytes) / 28 + 600;
-    const double per_chunk = std::max({loading, (own + busiest) / 2 * warps * per_record, busiest * (40 + 4 * per_record)});
-    const auto waves = static_cast<double>(ceil_div(plan.row_tiles * plan.column_tiles, device_.multiprocessors));
+    const double per_chunk =
+        std::max({loading, (own + busiest) / 2 * warps * per_record, busiest * (40 + 4 * per_record)});
+    const auto waves =
+        static_cast<double>(ceil_div(plan.row_tiles * plan.column_tiles, device_.multiprocessors));
     plan.cycles = waves * (static_cast<double>(chunks) * per_chunk + 400 * warps) + 8000;
     // A row far above the mean holds up its whole thread block.
     if (checked_) plan.cycles += static_cast<double>(product_.index.inspection->longest_row) * 40;
@@ -289,7 +330,8 @@ CudaPlan plan_product(const Product& product, const cuda::DeviceInfo& device) {
 
 void prefer_method(std::string_view name) {
   const auto* found = std::ranges::find(method_names, name);
-  if (found == method_names.end() && !name.empty()) fail<ValueError>("sparse: there is no kernel named '", name, "'");
+  if (found == method_names.end() && !name.empty())
+    fail<ValueError>("sparse: there is no kernel named '", name, "'");
   preferred_method = name.empty() ? -1 : static_cast<int>(found - method_names.begin());
 }
 

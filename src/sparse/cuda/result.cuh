@@ -35,7 +35,8 @@ struct Column {
 
   TOLVA_DEVICE int64 offset(const Strided& operand) const {
     int64 sum = along[0] * operand.column_strides[0];
-    if constexpr (C::batched) sum += along[1] * operand.column_strides[1] + along[2] * operand.column_strides[2];
+    if constexpr (C::batched)
+      sum += along[1] * operand.column_strides[1] + along[2] * operand.column_strides[2];
     return sum;
   }
 
@@ -77,7 +78,8 @@ TOLVA_DEVICE void store_results(const ProductParams& p, int64 row, const Column<
   if constexpr (is_half<T> && count % 2 == 0) {
     Pack<uint32, count / 2> pairs;
 #pragma unroll
-    for (int i = 0; i < count / 2; ++i) pairs[i] = pack_halves<is_same<T, BFloat16>>(sums[2 * i], sums[2 * i + 1]);
+    for (int i = 0; i < count / 2; ++i)
+      pairs[i] = pack_halves<is_same<T, BFloat16>>(sums[2 * i], sums[2 * i + 1]);
     store_pack(reinterpret_cast<uint32*>(column.template address<T>(p.out, row)), pairs);
   } else {
 #pragma unroll
@@ -129,7 +131,8 @@ struct ResultTile {
       const int row = C::out_along_rows ? inner : outer;
       const int column = C::out_along_rows ? outer : inner;
       if (row >= valid_rows || column >= valid_columns) continue;
-      store_results<C, C::out_pack, C::out_along_rows>(p, first_row + row, Column<C>(p, first_column + column),
+      store_results<C, C::out_pack, C::out_along_rows>(p, first_row + row,
+                                                       Column<C>(p, first_column + column),
                                                        load_pack<C::out_pack>(sums + outer * pitch + inner));
     }
   }

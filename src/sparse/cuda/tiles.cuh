@@ -1,5 +1,6 @@
 // The product for wide blocks. A thread block takes C::height rows of one row of blocks and C::width columns,
-// and runs a dense matrix product's pipeline over just the stored blocks, C::depth of their columns at a time.
+// and runs a dense matrix product's pipeline over just the stored blocks, C::depth of their columns at a
+// time.
 #pragma once
 
 #include "sparse/cuda/dense_tile.cuh"
@@ -26,7 +27,8 @@ struct TensorTileCore {
     for (int k = 0; k < C::depth; k += 16) {
       unsigned a[C::warp_height / 16][4];
 #pragma unroll
-      for (int i = 0; i < C::warp_height / 16; ++i) load_matrices<false>(a[i], own + 16 * i * value_pitch + k);
+      for (int i = 0; i < C::warp_height / 16; ++i)
+        load_matrices<false>(a[i], own + 16 * i * value_pitch + k);
       Dense::multiply(a, x + Dense::position(k, column), sums);
     }
   }
@@ -42,7 +44,7 @@ struct TensorTileCore {
 template <class C>
 struct FloatTileCore {
   static constexpr int value_pitch = C::depth + 4;
-  using Dense = DenseTile<C, float, C::x_along_rows, C::x_along_rows && C::depth > 4 ? 4 : 0>;
+  using Dense = DenseTile < C, float, C::x_along_rows, C::x_along_rows&& C::depth > 4 ? 4 : 0 > ;
 
   static constexpr int lanes_down = C::warp_height / 8;
   static constexpr int lanes_across = 32 / lanes_down;
@@ -54,7 +56,9 @@ struct FloatTileCore {
   float sums[8][8] = {};
 
   static TOLVA_DEVICE int row_step(int i) { return i / 4 * 4 * lanes_down + i % 4; }
-  static TOLVA_DEVICE int column_step(int j) { return C::x_along_rows ? j * lanes_across : j / 4 * 4 * lanes_across + j % 4; }
+  static TOLVA_DEVICE int column_step(int j) {
+    return C::x_along_rows ? j * lanes_across : j / 4 * 4 * lanes_across + j % 4;
+  }
 
   TOLVA_DEVICE void add(const float* values, const float* x) {
 #pragma unroll
@@ -63,8 +67,9 @@ struct FloatTileCore {
       Pack<float, 4> dense[8];
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        dense[j] = load_pack<4>(C::x_along_rows ? x + (column + column_step(j)) * Dense::pitch + k
-                                                : x + (k + j / 2) * Dense::pitch + column + column_step(j % 2 * 4));
+        dense[j] =
+            load_pack<4>(C::x_along_rows ? x + (column + column_step(j)) * Dense::pitch + k
+                                         : x + (k + j / 2) * Dense::pitch + column + column_step(j % 2 * 4));
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
@@ -114,7 +119,9 @@ TOLVA_DEVICE void tile_product(const ProductParams& p) {
   const int64 steps = int64{range.end - range.begin} * steps_per_block;
   const T* values = static_cast<const T*>(p.values) +
                     (int64{range.begin} * C::block_rows + slice % slices * C::height) * C::block_columns;
-  const auto index_for = [&](int64 step) { return step < steps ? item<I>(p.a.indices, range.begin + step / steps_per_block) : 0; };
+  const auto index_for = [&](int64 step) {
+    return step < steps ? item<I>(p.a.indices, range.begin + step / steps_per_block) : 0;
+  };
   I index = index_for(0);
 
   char* const memory = dynamic_shared() + Dense::offset_bytes;
@@ -130,14 +137,16 @@ TOLVA_DEVICE void tile_product(const ProductParams& p) {
       }
       const int within = step % steps_per_block * C::depth;
       char* target = memory + stage * stage_bytes;
-      Dense::load(p, offsets, int64{index} * C::block_columns + within, C::depth, reinterpret_cast<T*>(target));
+      Dense::load(p, offsets, int64{index} * C::block_columns + within, C::depth,
+                  reinterpret_cast<T*>(target));
       index = index_for(step + 1);
       const T* block = values + step / steps_per_block * C::block_rows * C::block_columns + within;
 #pragma unroll
       for (int first = 0; first < C::height * C::depth; first += C::threads * pack) {
         const int element = first + threadIdx.x * pack;
         if (element >= C::height * C::depth) break;
-        copy_async<16>(reinterpret_cast<T*>(target + Dense::bytes) + element / C::depth * Core::value_pitch + element % C::depth,
+        copy_async<16>(reinterpret_cast<T*>(target + Dense::bytes) + element / C::depth * Core::value_pitch +
+                           element % C::depth,
                        block + element / C::depth * C::block_columns + element % C::depth);
       }
     }
