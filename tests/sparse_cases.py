@@ -16,7 +16,9 @@ TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 2e-5, "complex64":
 
 def widened(array):
     """In the widest type of its kind, for the reference."""
-    return array.astype({"c": np.complex128, "i": np.int64, "u": np.int64, "b": np.int64}.get(array.dtype.kind, np.float64))
+    return array.astype(
+        {"c": np.complex128, "i": np.int64, "u": np.int64, "b": np.int64}.get(array.dtype.kind, np.float64)
+    )
 
 
 @dataclasses.dataclass

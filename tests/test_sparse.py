@@ -44,7 +44,9 @@ def test_every_function_in_every_library(rng, backend, block):
     check(sparse.linear(given, a, given_bias), x @ dense.T + bias)
     check(sparse.linear(a, given, given_bias[:3]), dense @ x.T + bias[:3])
     x, given = operand(2, k, 3, 4)
-    check(sparse.conv2d(given, a, bias=given_bias), np.einsum("ok,nkhw->nohw", dense, x) + bias[:, None, None])
+    check(
+        sparse.conv2d(given, a, bias=given_bias), np.einsum("ok,nkhw->nohw", dense, x) + bias[:, None, None]
+    )
     x, given = operand(2, 3, 4, k)
     check(sparse.conv2d(given, a, "NHWC", given_bias), x @ dense.T + bias)
     x, given = operand(k)
@@ -182,7 +184,9 @@ def test_mixed_types_promote_by_the_librarys_rule(rng, backend):
     case = random_case(rng, (4, 5), dtype="int32")
     x = random_array(rng, (5, 2), "float32")
     dtype = "float64" if backend.library.has_numpy_rules else "float32"
-    assert_close(backend, sparse.matmul(case.matrix(backend), backend.array(x), 0.5), case.dense() @ x + 0.5, dtype)
+    assert_close(
+        backend, sparse.matmul(case.matrix(backend), backend.array(x), 0.5), case.dense() @ x + 0.5, dtype
+    )
 
 
 def test_integers_wrap(device_backend):
@@ -208,7 +212,10 @@ def test_out_may_cast_and_overlap(rng, device_backend):
 def test_views_of_every_array(rng, device_backend):
     backend = device_backend
     case = random_case(rng, (5, 4), (2, 3))
-    arrays = [backend.array(random_view(rng, array)) for array in (case.data, case.indices, case.indptr.astype(np.int64))]
+    arrays = [
+        backend.array(random_view(rng, array))
+        for array in (case.data, case.indices, case.indptr.astype(np.int64))
+    ]
     x = np.broadcast_to(random_array(rng, (12, 1), "float32"), (12, 9))
     assert_close(backend, sparse.bsr(*arrays, case.shape) @ backend.array(x), case.dense() @ x, "float32")
 
@@ -220,10 +227,14 @@ def test_offsets_beyond_2_to_the_31(device_backend):
     rows = 2**25 + 8
     x = xp.zeros((rows, 64), "float32")  # Untouched pages cost a CPU nothing.
     x[-1], x[3] = 2, 1
-    a = sparse.csr(xp.array([3, 5], "float32"), xp.array([rows - 1, 3], "int32"), xp.array([0, 2], "int32"), (1, rows))
+    a = sparse.csr(
+        xp.array([3, 5], "float32"), xp.array([rows - 1, 3], "int32"), xp.array([0, 2], "int32"), (1, rows)
+    )
     assert (a @ x == 11).all()
     assert a @ x[:, 5] == 11
-    wide = sparse.csr(xp.array([3], "float32"), xp.array([x.size - 1], "int64"), xp.array([0, 1], "int64"), (1, x.size))
+    wide = sparse.csr(
+        xp.array([3], "float32"), xp.array([x.size - 1], "int64"), xp.array([0, 1], "int64"), (1, x.size)
+    )
     assert wide @ x.reshape(-1) == 6
 
 
@@ -244,18 +255,30 @@ def test_named_epilogues(rng, backend, name):
 
 @pytest.mark.parametrize(
     ("kernel", "block", "dtype", "columns"),
-    [("vector", None, "float64", 1), ("gather", None, "float32", 8), ("panel", (4, 1), "float32", 70), ("tiles", (16, 16), "float16", 8)],
+    [
+        ("vector", None, "float64", 1),
+        ("gather", None, "float32", 8),
+        ("panel", (4, 1), "float32", 70),
+        ("tiles", (16, 16), "float16", 8),
+    ],
 )
 def test_an_epilogue_with_bound_arguments(rng, device_backend, kernel, block, dtype, columns):
     backend = device_backend
     case = random_case(rng, (5, 4), block, dtype)
     x = random_array(rng, (case.shape[1], columns), dtype)
-    scale, residual = random_array(rng, (case.shape[0], 1), "float32"), random_array(rng, (case.shape[0], columns), dtype)
-    kernel_source = tolva.elementwise("y = max(x * s, low) + r;", inputs=["x", "s", "low", "r"], outputs=["y"])
+    scale, residual = (
+        random_array(rng, (case.shape[0], 1), "float32"),
+        random_array(rng, (case.shape[0], columns), dtype),
+    )
+    kernel_source = tolva.elementwise(
+        "y = max(x * s, low) + r;", inputs=["x", "s", "low", "r"], outputs=["y"]
+    )
     epilogue = kernel_source.bind(s=backend.array(scale), low=-1, r=backend.array(residual))
     with gpu_kernel(kernel):
         result = sparse.matmul(case.matrix(backend), backend.array(x), epilogue=epilogue)
-    assert_close(backend, result, np.maximum(case.dense() @ widened(x) * scale, -1) + widened(residual), dtype)
+    assert_close(
+        backend, result, np.maximum(case.dense() @ widened(x) * scale, -1) + widened(residual), dtype
+    )
 
 
 def test_an_epilogue_too_large_to_fuse(rng):
@@ -304,7 +327,11 @@ def test_bad_calls(rng):
         (ValueError, "tanh", lambda: sparse.matmul(a, x, epilogue="tanh", out=out)),
         (TypeError, "epilogue", lambda: sparse.matmul(a, x * 1j, epilogue="relu")),
         (ValueError, "layout", lambda: sparse.conv2d(np.ones((1, 6, 2, 2)), a, "CHWN")),
-        (ValueError, r"bias must have shape \(4,\)", lambda: sparse.conv2d(np.ones((1, 6, 2, 2)), a, bias=[1, 2])),
+        (
+            ValueError,
+            r"bias must have shape \(4,\)",
+            lambda: sparse.conv2d(np.ones((1, 6, 2, 2)), a, bias=[1, 2]),
+        ),
         (ValueError, "sddmm: x @ y must have", lambda: sparse.sddmm(a, x, x.T)),
         (ValueError, "must broadcast", lambda: sparse.add(x, a)),
         (ValueError, "with_data: data must have shape", lambda: a.with_data(np.ones(99))),

@@ -22,7 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* is in beta", "ignore:S
 def make(rng, torch_device):
     backend = get_backend("torch-cpu" if torch_device == "cpu" else "torch-cuda")
     torch.manual_seed(0)
-    return lambda block=None, dtype="float64", grid=(3, 4): random_case(rng, grid, block, dtype).matrix(backend)
+    return lambda block=None, dtype="float64", grid=(3, 4): random_case(rng, grid, block, dtype).matrix(
+        backend
+    )
 
 
 def like(a, *shape, grad=False):
@@ -69,7 +71,9 @@ def test_vmap_and_func_grad(make, name):
     batches = [like(a, 3, *shape) for shape in (a.data.shape, *shapes)]
     for mapped in ([0], [1], [2], [0, 1, 2]):
         dims = tuple(0 if i in mapped else None for i in range(3))
-        results = torch.func.vmap(gradient, dims)(*(b if i in mapped else b[0] for i, b in enumerate(batches)))
+        results = torch.func.vmap(gradient, dims)(
+            *(b if i in mapped else b[0] for i, b in enumerate(batches))
+        )
         inputs = [b[2 if i in mapped else 0].clone().requires_grad_() for i, b in enumerate(batches)]
         close([result[2] for result in results], list(torch.autograd.grad(loss(*inputs), inputs)))
 
@@ -80,10 +84,15 @@ def test_compile(make, name):
     function, *shapes = operations(*a.shape)[name]
     inputs = [a.data.requires_grad_(), *(like(a, *shape, grad=True) for shape in shapes)]
     torch.compiler.reset()
-    compiled = torch.compile(lambda data, x, y: function(a.with_data(data), x, y), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda data, x, y: function(a.with_data(data), x, y), fullgraph=True, backend="aot_eager"
+    )
     result, expected = compiled(*inputs), function(a, *inputs[1:])
     close(result, expected)
-    close(torch.autograd.grad(result.square().sum(), inputs), torch.autograd.grad(expected.square().sum(), inputs))
+    close(
+        torch.autograd.grad(result.square().sum(), inputs),
+        torch.autograd.grad(expected.square().sum(), inputs),
+    )
 
 
 def test_compile_with_epilogues_out_arrays_and_changing_sizes(make):
@@ -118,7 +127,9 @@ def test_torchs_own_layouts(make, layout):
     a = make((2, 2))
     dense, x = a.to_dense(), like(a, 8, 3)
     close(a.to_torch().to_dense(), dense)
-    source = dense.to_sparse(layout=getattr(torch, f"sparse_{layout}"), blocksize=(2, 2) if layout[0] == "b" else None)
+    source = dense.to_sparse(
+        layout=getattr(torch, f"sparse_{layout}"), blocksize=(2, 2) if layout[0] == "b" else None
+    )
     close(sparse.matrix(source).to_dense(), dense)
     close(sparse.matmul(source, x), dense @ x)
     close(sparse.linear(x.T, source), x.T @ dense.T)
@@ -136,7 +147,9 @@ def test_gradients_through_epilogues(make):
     scaled = tolva.elementwise("y = tanh(x) * s;", inputs=["x", "s"], outputs=["y"])
     inputs = [a.data.requires_grad_(), like(a, 2, 4, grad=True), like(a, 3, grad=True)]
     assert torch.autograd.gradcheck(lambda d, x, s: sparse.linear(x, a.with_data(d), s, "gelu"), inputs)
-    assert torch.autograd.gradcheck(lambda d, x, s: sparse.linear(x, a.with_data(d), epilogue=scaled.bind(s=s)), inputs)
+    assert torch.autograd.gradcheck(
+        lambda d, x, s: sparse.linear(x, a.with_data(d), epilogue=scaled.bind(s=s)), inputs
+    )
     with pytest.raises(ValueError, match="does not go with gradients"):
         sparse.matmul(a, inputs[1].T, out=like(a, 3, 2))
 
@@ -146,7 +159,9 @@ def test_backward_needs_no_dense_matrix(rng, torch_device):
     rows, columns = np.sort(rng.integers(0, size, entries)), rng.integers(0, size, entries)
     data = torch.randn(entries, device=torch_device, requires_grad=True)
     x, grad = torch.randn(2, size, 4, device=torch_device)
-    indices, indptr = (torch.tensor(v, device=torch_device) for v in (columns, np.searchsorted(rows, np.arange(size + 1))))
+    indices, indptr = (
+        torch.tensor(v, device=torch_device) for v in (columns, np.searchsorted(rows, np.arange(size + 1)))
+    )
     (sparse.csr(data, indices, indptr, (size, size)) @ x.requires_grad_()).backward(grad)
     close(data.grad, (grad[rows] * x[columns]).sum(1))
     close(x.grad, torch.zeros_like(x).index_add(0, indices, grad[rows] * data[:, None]), atol=1e-4, rtol=0)
@@ -195,14 +210,17 @@ def test_sparse_conv2d(torch_device, memory_format):
     result, expected = layer(x), dense(x)
     close(result, expected)
     assert result.is_contiguous(memory_format=memory_format)
-    close(*(torch.autograd.grad(y.square().sum(), [x, m.bias]) for y, m in ((result, layer), (expected, dense))))
+    close(
+        *(torch.autograd.grad(y.square().sum(), [x, m.bias]) for y, m in ((result, layer), (expected, dense)))
+    )
     with pytest.raises(ValueError, match="must be 1x1"):
         tolva.torch.SparseConv2d.from_dense(nn.Conv2d(2, 2, 3))
 
 
 def test_saving_copying_and_moving(torch_device):
     first, second = (
-        nn.Sequential(tolva.torch.SparseLinear.from_dense(pruned_layer(nn.Linear(10, 8), "cpu", seed))) for seed in (0, 1)
+        nn.Sequential(tolva.torch.SparseLinear.from_dense(pruned_layer(nn.Linear(10, 8), "cpu", seed)))
+        for seed in (0, 1)
     )
     x = torch.randn(3, 10)
     expected = first(x)
@@ -212,7 +230,12 @@ def test_saving_copying_and_moving(torch_device):
     second.load_state_dict(torch.load(io.BytesIO(state.getvalue())))
     empty = copy.deepcopy(second).to("meta")
     empty.load_state_dict(first.state_dict(), assign=True)
-    for model in (second, empty, copy.deepcopy(first), torch.load(io.BytesIO(whole.getvalue()), weights_only=False)):
+    for model in (
+        second,
+        empty,
+        copy.deepcopy(first),
+        torch.load(io.BytesIO(whole.getvalue()), weights_only=False),
+    ):
         close(model.to(torch_device)(x.to(torch_device)).cpu(), expected)
     close(second.double()(x.double().to(torch_device)).float().cpu(), expected)
     broken = first.state_dict()
@@ -229,10 +252,15 @@ def test_a_stored_state_dict_opens():
 
 
 def test_a_compiled_model(torch_device):
-    layers = [tolva.torch.SparseLinear.from_dense(pruned_layer(nn.Linear(8, 8), torch_device, seed), (4, 1)) for seed in (0, 1)]
+    layers = [
+        tolva.torch.SparseLinear.from_dense(pruned_layer(nn.Linear(8, 8), torch_device, seed), (4, 1))
+        for seed in (0, 1)
+    ]
     model, x = nn.Sequential(layers[0], nn.ReLU(), layers[1]), torch.randn(5, 8, device=torch_device)
     torch.compiler.reset()
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager" if torch_device == "cpu" else "inductor")
+    compiled = torch.compile(
+        model, fullgraph=True, backend="aot_eager" if torch_device == "cpu" else "inductor"
+    )
     close(*(torch.autograd.grad(m(x).square().sum(), list(model.parameters())) for m in (compiled, model)))
 
 

@@ -67,7 +67,9 @@ def test_conv2d(rng, device_backend, layout, block):
     axes = layout.lower()
     x, given = operand(rng, backend, *(case.shape[1] if axis == "c" else 3 for axis in axes))
     result = topi.nn.sparse_conv2d(given, data[:, :, 0] if block[1] == 1 else data, indices, indptr, layout)
-    assert_close(backend, result, np.einsum(f"oc,{axes}->{axes.replace('c', 'o')}", case.dense(), x), "float32")
+    assert_close(
+        backend, result, np.einsum(f"oc,{axes}->{axes.replace('c', 'o')}", case.dense(), x), "float32"
+    )
 
 
 def test_lists_and_errors():
@@ -77,7 +79,10 @@ def test_lists_and_errors():
         ("hold 1 at position 0", lambda: topi.nn.sparse_dense([[1]], *arrays)),
         ("must have 2 axes", lambda: topi.nn.sparse_dense([1, 2], *arrays)),
         ("gives 2 rows", lambda: topi.nn.sparse_add([[1, 2]], *arrays)),
-        ("kernel size must be 1", lambda: topi.nn.sparse_conv2d(np.ones((1, 1, 1, 2)), *arrays, kernel_size=3)),
+        (
+            "kernel size must be 1",
+            lambda: topi.nn.sparse_conv2d(np.ones((1, 1, 1, 2)), *arrays, kernel_size=3),
+        ),
         ("at least 1", lambda: topi.cuda.pad_sparse_matrix(scipy.sparse.eye(2), 0)),
     ]:
         with pytest.raises(ValueError, match=message):

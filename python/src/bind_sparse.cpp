@@ -31,15 +31,6 @@ void construct(Matrix* self, const TensorView& data, const TensorView& indices, 
   new (self) Matrix(inspect ? Matrix(arrays, shape, context) : Matrix::uninspected(arrays, shape));
 }
 
-Epilogue make_epilogue(const Elementwise& kernel, const nb::sequence& values) {
-  std::vector<Argument> arguments;
-  for (const nb::handle value : values) {
-    arguments.push_back(PyFloat_Check(value.ptr()) ? Argument(nb::cast<double>(value))
-                                                   : Argument(to_view(value)));
-  }
-  return kernel.bind(arguments);
-}
-
 void multiply(const Matrix& structure, std::string_view operation, const TensorView& data, bool transposed,
               const TensorView& x, int axis, const TensorView& out, std::optional<DType> dtype,
               const Context& context, std::optional<TensorView> bias, const Epilogue* epilogue) {
@@ -71,9 +62,6 @@ void transpose(const Matrix& structure, const TensorView& data, bool transposed,
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
-  nb::class_<Epilogue>(module, "Epilogue")
-      .def_static("named", Epilogue::named)
-      .def_static("bound", make_epilogue);
   nb::class_<Matrix>(module, "Structure", nb::is_weak_referenceable())
       .def("__init__", construct, WithoutGil())
       .def_prop_ro("indices", [](const Matrix& self) { return View{self.arrays().indices, nb::find(self)}; })

@@ -230,6 +230,8 @@ STANDIN_API int cuStreamSynchronize(void* stream) {
   });
 }
 
+STANDIN_API int cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
+
 STANDIN_API int cuStreamIsCapturing(void* stream, int* status) { return give(status, captures(stream)); }
 
 STANDIN_API int cuThreadExchangeStreamCaptureMode(int* mode) {

@@ -7,13 +7,16 @@ from typing import Any
 
 from cuda import pathfinder
 
+from tolva import _core
 from tolva._arrays import Array
 from tolva._bench.harness import Bench
 from tolva.sparse._pattern import owner_of, view_of
-from tolva import _core
 
 _FLOAT32, _INT32, _ROW_MAJOR = 0, 2, 2
-_ALGORITHMS = {"SpMV": {"default": 0, "CSR_ALG1": 2, "CSR_ALG2": 3}, "SpMM": {"default": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}}
+_ALGORITHMS = {
+    "SpMV": {"default": 0, "CSR_ALG1": 2, "CSR_ALG2": 3},
+    "SpMM": {"default": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12},
+}
 
 
 @functools.cache
@@ -51,7 +54,9 @@ def products(bench: Bench, arrays: tuple[Array, Array, Array], x: Array) -> dict
     def describe(dense: Array) -> ctypes.c_void_p:
         if dense.ndim == 1:
             return _create("DnVec", wide(len(dense)), _pointer(dense), _FLOAT32)
-        return _create("DnMat", *map(wide, (*dense.shape, dense.shape[1])), _pointer(dense), _FLOAT32, _ROW_MAJOR)
+        return _create(
+            "DnMat", *map(wide, (*dense.shape, dense.shape[1])), _pointer(dense), _FLOAT32, _ROW_MAJOR
+        )
 
     def prepare(algorithm: int) -> Callable[[], Array]:
         sizes = map(wide, (rows, depth, len(data)))

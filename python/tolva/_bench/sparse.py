@@ -22,10 +22,14 @@ def run(bench: Bench) -> None:
     for kind, group, title in (("large", large, "generated"), ("files", real, "read from files")):
         for name, make in bench.suite(f"spmv-{kind}", f"CSR times a vector, float32, {title}", group):
             _csr_product(bench, name, make(), ())
-        for name, make in bench.suite(f"spmm-{kind}", f"CSR times 64 or more columns, float32, {title}", group):
+        for name, make in bench.suite(
+            f"spmm-{kind}", f"CSR times 64 or more columns, float32, {title}", group
+        ):
             for count in make().columns:
                 _csr_product(bench, f"{name}, n={count}", make(), (count,))
-    for name, make in bench.suite("inspection", "Making a Matrix, against 20 products with 64 columns", large):
+    for name, make in bench.suite(
+        "inspection", "Making a Matrix, against 20 products with 64 columns", large
+    ):
         _inspection(bench, name, make())
     for dtype, blocks in (("float32", _FLOAT32_BLOCKS), ("bfloat16", _HALF_BLOCKS)):
         if dtype == "float32" or (bench.is_gpu and bench.has_torch):
@@ -50,7 +54,10 @@ def _cpu_peers(bench: Bench, stored: Stored, x: Array) -> dict[str, Callable[[],
     if bench.peer("scipy"):
         import scipy.sparse
 
-        host, host_x = scipy.sparse.csr_array(tuple(map(bench.numpy, stored.arrays)), stored.shape), bench.numpy(x)
+        host, host_x = (
+            scipy.sparse.csr_array(tuple(map(bench.numpy, stored.arrays)), stored.shape),
+            bench.numpy(x),
+        )
         peers["scipy"] = lambda: host @ host_x
     if torch := bench.peer("torch"):
         with warnings.catch_warnings():
@@ -124,13 +131,17 @@ def _inspection(bench: Bench, name: str, stored: Stored) -> None:
 def _blocks(bench: Bench, dtype: str, blocks: list[tuple[int, int]]) -> None:
     size, tokens = (4096, 4096) if bench.is_gpu else (2048, 256)
     cases: Mapping[str, tuple[tuple[int, int], bool]] = {
-        f"{block[0]}x{block[1]}, {form}": (block, form != "w @ x") for form in ("linear(x, w)", "w @ x") for block in blocks
+        f"{block[0]}x{block[1]}, {form}": (block, form != "w @ x")
+        for form in ("linear(x, w)", "w @ x")
+        for block in blocks
     }
     title = f"BSR {size}x{size} with 90% zeros times {tokens} tokens, {dtype}, against dense"
     for name, (block, linear) in bench.suite(f"bsr-{dtype}", title, cases):
         stored = pruned(bench, (size, size), 0.1, block)
         stored.arrays = (bench.random(stored.arrays[0].shape, dtype), *stored.arrays[1:])
-        _block_product(bench, name, stored, bench.random((tokens, size) if linear else (size, tokens), dtype), linear)
+        _block_product(
+            bench, name, stored, bench.random((tokens, size) if linear else (size, tokens), dtype), linear
+        )
 
 
 def _block_product(bench: Bench, name: str, stored: Stored, x: Array, linear: bool) -> None:
@@ -156,6 +167,9 @@ def _block_product(bench: Bench, name: str, stored: Stored, x: Array, linear: bo
             error=_worst([bench.relative_error(y, expected) for y in (out, product(plain))]),
             seconds_with_out=bench.time(lambda: sparse.matmul(*operands, out=out)),
             tolerance=1e-4 if dtype == "float32" else 2e-2,
-            notes={"uninspected": _microseconds(bench.time(lambda: product(plain))), "kernel": _kernel(w, tokens, linear)},
+            notes={
+                "uninspected": _microseconds(bench.time(lambda: product(plain))),
+                "kernel": _kernel(w, tokens, linear),
+            },
         )
     )

@@ -97,8 +97,12 @@ def csr_cases(bench: Bench) -> dict[str, Callable[[], Stored]]:
         "4096x4096, 98% zeros": lambda: weight((4096, 4096), 0.02),
     }
     if folder := bench.options.matrices:
-        paths = sorted(path for pattern in ("*.mtx", "*.mtx.gz", "*.mtx.bz2") for path in Path(folder).glob(pattern))
+        paths = sorted(
+            path for pattern in ("*.mtx", "*.mtx.gz", "*.mtx.bz2") for path in Path(folder).glob(pattern)
+        )
         if not paths:
             raise ValueError(f"bench: there is no Matrix Market file (*.mtx or *.mtx.gz) in {folder}")
-        cases |= {path.name.rpartition(".mtx")[0]: functools.partial(from_file, bench, path) for path in paths}
+        cases |= {
+            path.name.rpartition(".mtx")[0]: functools.partial(from_file, bench, path) for path in paths
+        }
     return {name: functools.cache(make) for name, make in cases.items()}

@@ -1,13 +1,7 @@
-from collections.abc import Sequence
 from typing import Any
 
 from tolva._core import Context, View
-
-class Epilogue:
-    @staticmethod
-    def named(name: str, /) -> Epilogue: ...
-    @staticmethod
-    def bound(kernel: Any, arguments: Sequence[Any], /) -> Epilogue: ...
+from tolva._core.kernel import Epilogue
 
 class Structure:
     def __init__(

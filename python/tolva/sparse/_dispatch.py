@@ -1,17 +1,18 @@
 """Sends each operation to torch's machinery if that has a part in it, and else straight to the core."""
 
+import functools
 import importlib
-import sys
 from typing import Any
 
 from tolva._arrays import Array, Call, gather, is_compiling
-from tolva._core import sparse as core
+from tolva._epilogue import resolve
 from tolva.sparse import _run
 from tolva.sparse._pattern import Pattern
 
 
+@functools.cache
 def _torch_side() -> Any:
-    return sys.modules.get("tolva.torch._sparse") or importlib.import_module("tolva.torch._sparse")
+    return importlib.import_module("tolva.torch._sparse")
 
 
 def _tensors(call: Call, pattern: Pattern) -> Pattern:
@@ -28,38 +29,22 @@ def multiply(
     """The matrix applied to one axis of `x`."""
     if x is None:
         raise TypeError(f"{operation}: the dense operand must be an array, not None")
-    name = epilogue if isinstance(epilogue, str) else ""
+    bound = resolve(epilogue, operation)
     if is_compiling():
         from tolva.torch import _sparse
 
-        result = _sparse.multiply(operation, data, x, bias, *pattern[:5], axis, name)
-        result = result if name or epilogue is None else epilogue(result)
-        return result if out is None else _sparse.store(operation, result, out)
+        return _sparse.multiply_then(operation, [data, x, bias], pattern, axis, epilogue, out)
 
     call = gather(operation, [data, x, bias], out, names=["the matrix", "the dense operand", "the bias"])
-    bound = None
-    if epilogue is not None and not name:
-        from tolva._epilogue import resolve
-
-        bound = resolve(epilogue)
-    arrays = () if bound is None else bound.arrays
-    if arrays:
+    if bound is not None and bound.arrays:
         # They may be the only tensors of the call, but have no say in its type.
         joint = gather(operation, [*call.operands, *bound.arguments], out, keep_numbers=True)
         call = Call(operation, joint.library, joint.device, call.dtype, joint.operands, out)
-
     if call.is_torch and not _torch_side().runs_directly(call):
-        side = _torch_side()
-        result = side.multiply(operation, *call.operands[:3], *_tensors(call, pattern)[:5], axis, name)
-        result = result if bound is None else bound(result)
-        return result if out is None else side.store(operation, result, out)
-
-    fused = core.Epilogue.named(name) if name or epilogue == "" else None
-    if bound is not None:
-        arguments = call.operands[3:] if arrays else bound.arguments
-        views = [float(item) if isinstance(item, (int, float)) else call.view(item) for item in arguments]
-        fused = core.Epilogue.bound(bound.kernel._native, views)
-    return _run.multiply(call, pattern, axis, fused)
+        return _torch_side().multiply_then(
+            operation, call.operands[:3], _tensors(call, pattern), axis, epilogue, out
+        )
+    return _run.multiply(call, pattern, axis, bound)
 
 
 def add(operation: str, pattern: Pattern, data: Array, dense: Array) -> Array:

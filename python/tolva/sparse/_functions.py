@@ -25,7 +25,9 @@ def linear(x: Any, w: Any, bias: Array = None, epilogue: Any = None) -> Array:
         return apply("linear", sparse, dense, -1, bias, epilogue)
     dense = as_array("linear", dense, sparse)
     if len(dense.shape) not in (1, 2) or dense.shape[-1] != sparse.shape[1]:
-        raise ValueError(f"linear: the dense weight must have shape (n, {sparse.shape[1]}) but has {tuple(dense.shape)}")
+        raise ValueError(
+            f"linear: the dense weight must have shape (n, {sparse.shape[1]}) but has {tuple(dense.shape)}"
+        )
     return apply("linear", sparse, dense.T if len(dense.shape) == 2 else dense, 0, bias, epilogue)
 
 
@@ -39,7 +41,9 @@ def conv2d(x: Array, w: Any, layout: str = "NCHW", bias: Array = None, epilogue:
         raise ValueError(f'conv2d: the layout must be "NCHW" or "NHWC" but is {layout!r}')
     x = as_array("conv2d", x, weight)
     if len(x.shape) not in (3, 4):
-        raise ValueError(f"conv2d: the input must have four axes, or three without a batch, but has shape {tuple(x.shape)}")
+        raise ValueError(
+            f"conv2d: the input must have four axes, or three without a batch, but has shape {tuple(x.shape)}"
+        )
     bias = along_axis("conv2d", bias, weight, 2 if layout == "NCHW" else 0)
     return apply("conv2d", weight, x, -3 if layout == "NCHW" else -1, bias, epilogue)
 
@@ -70,7 +74,13 @@ def contract(a: Any, x: Array, axis: int) -> Array:
 
 
 def apply(
-    operation: str, a: Matrix, x: Array, axis: int, bias: Array = None, epilogue: Any = None, out: Array = None
+    operation: str,
+    a: Matrix,
+    x: Array,
+    axis: int,
+    bias: Array = None,
+    epilogue: Any = None,
+    out: Array = None,
 ) -> Array:
     return _dispatch.multiply(operation, a._pattern, a._data_beside(x), x, axis, bias, epilogue, out)
 

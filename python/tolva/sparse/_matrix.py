@@ -97,7 +97,8 @@ class Matrix:
             if given.device != here:
                 raise ValueError(f"with_data: the matrix is on {here} but data is on {given.device}")
             if pattern.transposed and tuple(data.shape) == shape:
-                return Matrix(inspect(*self._arrays(), self.shape), self._data).with_data(data)
+                arrays = self._arrays()
+                return Matrix(inspect(*arrays, self.shape), arrays[0]).with_data(data)
             pattern = pattern.windowed_for(given.library)
         elif pattern.transposed:
             pattern = Pattern(*self._arrays()[1:], *self.shape)
@@ -191,7 +192,9 @@ class Matrix:
         return _dispatch.multiply("matmul", pattern, self._data_beside(x), x, -2, None, None, None)
 
     def __rmatmul__(self, x: Array) -> Array:
-        return _dispatch.multiply("matmul", self._pattern.flipped(), self._data_beside(x), x, -1, None, None, None)
+        return _dispatch.multiply(
+            "matmul", self._pattern.flipped(), self._data_beside(x), x, -1, None, None, None
+        )
 
     def __repr__(self) -> str:
         kind = "CSR" if self.block is None else "BSR, blocks of {}x{}".format(*self.block)
@@ -213,7 +216,9 @@ class Matrix:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _PICKLE_VERSION:
-            raise ValueError(f"Matrix: this release reads pickles of version {_PICKLE_VERSION}, not {state.get('version')}")
+            raise ValueError(
+                f"Matrix: this release reads pickles of version {_PICKLE_VERSION}, not {state.get('version')}"
+            )
         self._data, indices, indptr = gather("Matrix", state["arrays"]).operands
         pattern = inspect(self._data, indices, indptr, state["shape"])
         self._pattern = pattern.flipped() if state["transposed"] else pattern
@@ -246,11 +251,13 @@ def _gpu_library() -> Library:
 
 
 def device_name(device: Any, library: Library) -> str:
-    """"cpu" or "cuda:N", for any library's way to name a device."""
+    """ "cpu" or "cuda:N", for any library's way to name a device."""
     if hasattr(device, "platform"):
         return "cpu" if device.platform == "cpu" else f"cuda:{device.local_hardware_id}"
     index = getattr(device, "id", device)
-    kind, _, number = (f"cuda:{index}" if isinstance(index, (int, np.integer)) else str(device)).partition(":")
+    kind, _, number = (f"cuda:{index}" if isinstance(index, (int, np.integer)) else str(device)).partition(
+        ":"
+    )
     if kind == "cpu":
         return kind
     if kind != "cuda" or not (number == "" or number.isdecimal()):

@@ -31,13 +31,17 @@ class Pattern(NamedTuple):
         return (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
 
     def flipped(self) -> "Pattern":
-        return Pattern(self.indices, self.indptr, self.rows, self.columns, not self.transposed, self.structure)
+        return Pattern(
+            self.indices, self.indptr, self.rows, self.columns, not self.transposed, self.structure
+        )
 
     def windowed_for(self, library: Library) -> "Pattern":
         """The pattern with the kind of window that goes with this library's values."""
         if self.structure is None or (library.name == "PyTorch") == hasattr(self.indptr, "data_ptr"):
             return self
-        return self._replace(indices=_window(self.structure.indices, library), indptr=_window(self.structure.indptr, library))
+        return self._replace(
+            indices=_window(self.structure.indices, library), indptr=_window(self.structure.indptr, library)
+        )
 
     def native(self, data: Any) -> core.Structure:
         """`data` is a view of values for this pattern."""
@@ -61,9 +65,13 @@ def inspect(data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) 
     """Copies, checks and inspects the indices, which are on the device of `data`."""
     library = owner_of(data)
     device = library.device(data)
-    structure = core.Structure(view_of(data), view_of(indices), view_of(indptr), shape, True, library.context(device))
+    structure = core.Structure(
+        view_of(data), view_of(indices), view_of(indptr), shape, True, library.context(device)
+    )
     _inspected[device, structure.indptr.address] = structure
-    return Pattern(_window(structure.indices, library), _window(structure.indptr, library), *shape, False, structure)
+    return Pattern(
+        _window(structure.indices, library), _window(structure.indptr, library), *shape, False, structure
+    )
 
 
 def find_inspected(indices: Array, indptr: Array, rows: int, columns: int, transposed: bool) -> Pattern:
@@ -77,7 +85,12 @@ class _Exported:
 
     def __init__(self, view: _core.View) -> None:
         self.view = view
-        interface = {"version": 2, "shape": view.shape, "typestr": numpy_dtype(view.dtype).str, "data": (view.address, False)}
+        interface = {
+            "version": 2,
+            "shape": view.shape,
+            "typestr": numpy_dtype(view.dtype).str,
+            "data": (view.address, False),
+        }
         if view.device == "cpu":
             self.__array_interface__ = interface | {"version": 3}
         else:

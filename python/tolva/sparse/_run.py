@@ -3,7 +3,7 @@
 from typing import Any
 
 from tolva._arrays import Array, Call, gather
-from tolva._core import sparse as core
+from tolva._epilogue import Epilogue
 from tolva.sparse._pattern import Pattern
 
 
@@ -15,12 +15,22 @@ def product_shape(pattern: Pattern, x_shape: Any, axis: int) -> list[int]:
     return shape
 
 
-def multiply(call: Call, pattern: Pattern, axis: int, epilogue: core.Epilogue | None = None) -> Array:
-    """The call's operands are the values, the dense operand and the bias."""
-    data, x, bias = call.views()[:3]
+def multiply(call: Call, pattern: Pattern, axis: int, epilogue: Epilogue | None = None) -> Array:
+    """The call's operands are the values, the dense operand, the bias and the epilogue's arguments."""
+    data, x, bias = map(call.view, call.operands[:3])
+    fused = None if epilogue is None else epilogue.view(call, call.operands[3:] or epilogue.arguments)
     result = call.result(product_shape(pattern, call.operands[1].shape, axis), call.dtype)
     pattern.native(data).multiply(
-        call.operation, data, pattern.transposed, x, axis, call.view(result), call.dtype, call.context(), bias, epilogue
+        call.operation,
+        data,
+        pattern.transposed,
+        x,
+        axis,
+        call.view(result),
+        call.dtype,
+        call.context(),
+        bias,
+        fused,
     )
     return call.finish(result)
 
@@ -50,7 +60,10 @@ def arrays(pattern: Pattern, data: Array) -> tuple[Array, Array, Array]:
     entries, *block = data.shape
     block = block[::-1] if pattern.transposed else block
     wide = pattern.transposed and pattern.rows >= 2**31
-    types = [call.library.default_dtype("int64" if wide else given.dtype) for given in (structure.indices, structure.indptr)]
+    types = [
+        call.library.default_dtype("int64" if wide else given.dtype)
+        for given in (structure.indices, structure.indptr)
+    ]
     new_data = call.empty((entries, *block), call.dtype)
     indices = call.empty((entries,), types[0])
     indptr = call.empty((pattern.shape[0] // (block[0] if block else 1) + 1,), types[1])

@@ -22,7 +22,9 @@ def bsr(data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> M
     return _from_arrays("bsr", 3, data, indices, indptr, shape)
 
 
-def matrix(source: Any, block: tuple[int, int] | None = None, dtype: Any = None, device: Any = None) -> Matrix:
+def matrix(
+    source: Any, block: tuple[int, int] | None = None, dtype: Any = None, device: Any = None
+) -> Matrix:
     """A Matrix from a sparse matrix of SciPy, torch or CuPy, or from the nonzeros of a dense array.
 
     With `block`, it is stored as BSR with blocks of that shape. Otherwise a BSR source keeps its blocks.
@@ -73,7 +75,9 @@ def as_sparse(operation: str, value: Any) -> Matrix | None:
     return Matrix(Pattern(indices, indptr, int(rows), int(columns), by_columns), data)
 
 
-def index_arrays(operation: str, data: Array, indices: Array, indptr: Array, beside: Array = None) -> list[Array]:
+def index_arrays(
+    operation: str, data: Array, indices: Array, indptr: Array, beside: Array = None
+) -> list[Array]:
     """The three arrays in one library and on one device, which may be those of `beside`."""
     if is_compiling():
         return [data, indices, indptr]
@@ -86,7 +90,9 @@ def index_arrays(operation: str, data: Array, indices: Array, indptr: Array, bes
             continue
         values = gather(operation, [array], names=[("data", "indices", "indptr")[position]]).operands[0]
         dtype = "int64" if position > 0 and values.size == 0 else NUMPY.dtype(values)
-        arrays[position] = call.library.from_numpy(values.astype(call.library.default_dtype(dtype)), call.device)
+        arrays[position] = call.library.from_numpy(
+            values.astype(call.library.default_dtype(dtype)), call.device
+        )
     return arrays
 
 
@@ -172,7 +178,10 @@ def _with_blocks(source: Matrix, block: tuple[int, int]) -> Matrix:
     library = owner_of(values)
     indices, indptr = (library.to_numpy(array).astype(np.int64) for array in (indices, indptr))
     height, width = source.block or (1, 1)
-    rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))[:, None, None] * height + np.arange(height)[:, None]
+    rows = (
+        np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))[:, None, None] * height
+        + np.arange(height)[:, None]
+    )
     columns = indices[:, None, None] * width + np.arange(width)
     rows, columns = (array.ravel() for array in np.broadcast_arrays(rows, columns))
     kept_rows, kept_columns, places = distinct(rows // block[0], columns // block[1])

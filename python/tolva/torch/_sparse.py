@@ -8,17 +8,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tolva import _core
 from tolva._arrays import Array, Call, gather, traceable
 from tolva._arrays.dtypes import name_of
-from tolva._arrays.torch import DTYPES, TORCH
-from tolva._core import sparse as core
+from tolva._arrays.torch import DTYPES
+from tolva._epilogue import resolve
 from tolva.sparse import _run
-from tolva.sparse._pattern import Pattern, find_inspected, owner_of
+from tolva.sparse._pattern import Pattern, find_inspected
 from tolva.torch._operators import (
     apply,
     autocast,
@@ -31,12 +30,11 @@ from tolva.torch._operators import (
 )
 
 _PATTERN = "Tensor indices, Tensor indptr, SymInt rows, SymInt columns, bool transposed"
-_ACTIVATIONS = {"relu": torch.relu, "gelu": torch.nn.functional.gelu, "silu": torch.nn.functional.silu}
 
 
 def _run_product(operation: str, data: Tensor, x: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     *pattern, axis, activation = rest
-    epilogue = core.Epilogue.named(activation) if activation else None
+    epilogue = resolve(activation or None, operation)
     return _run.multiply(gather(operation, [data, x, bias]), find_inspected(*pattern), axis, epilogue)
 
 
@@ -52,7 +50,9 @@ def _run_add(operation: str, data: Tensor, dense: Tensor | None, *pattern: Any) 
     return _run.add(gather(operation, [data, dense]), find_inspected(*pattern))
 
 
-def _run_transpose(indices: Tensor, indptr: Tensor, rows: int, columns: int, block: list[int]) -> tuple[Tensor, ...]:
+def _run_transpose(
+    indices: Tensor, indptr: Tensor, rows: int, columns: int, block: list[int]
+) -> tuple[Tensor, ...]:
     """The values are each block's position plus 1, which leaves 0 to mark a fault."""
     pattern = find_inspected(indices, indptr, rows, columns, True)
     places = torch.arange(1, len(indices) + 1, device=indices.device)
@@ -64,7 +64,9 @@ def _run_transpose(indices: Tensor, indptr: Tensor, rows: int, columns: int, blo
     return places if places.ndim == 1 else places[:, 0, 0].contiguous(), indices, indptr
 
 
-def _fake_transpose(indices: Tensor, indptr: Tensor, rows: int, columns: int, block: list[int]) -> tuple[Tensor, ...]:
+def _fake_transpose(
+    indices: Tensor, indptr: Tensor, rows: int, columns: int, block: list[int]
+) -> tuple[Tensor, ...]:
     wide = torch.int64 if rows >= 2**31 else None
     return (
         indices.new_empty(indices.shape, dtype=torch.int64),
@@ -110,10 +112,16 @@ def _total(terms: Sequence[Tensor | None]) -> Tensor:
 
 def _each(function: Any, size: int, dims: Sequence[Any], arguments: Sequence[Any]) -> tuple[Tensor, int]:
     """A vmap rule that takes the batch one at a time."""
-    moved = [item.movedim(dim, 0) if isinstance(dim, int) else item for item, dim in zip(arguments, dims, strict=True)]
+    moved = [
+        item.movedim(dim, 0) if isinstance(dim, int) else item
+        for item, dim in zip(arguments, dims, strict=True)
+    ]
 
     def one(pick: Any) -> Tensor:
-        return apply(function, *(pick(item) if isinstance(dim, int) else item for item, dim in zip(moved, dims, strict=True)))
+        return apply(
+            function,
+            *(pick(item) if isinstance(dim, int) else item for item, dim in zip(moved, dims, strict=True)),
+        )
 
     if size == 0:
         return one(lambda item: item.sum(0))[None][:0], 0
@@ -130,7 +138,11 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.operation, data, x, bias, indices, indptr, *ctx.layout, ctx.axis = inputs
-        ctx.block, ctx.bias_shape, ctx.shape = data.shape[1:], None if bias is None else bias.shape, output.shape
+        ctx.block, ctx.bias_shape, ctx.shape = (
+            data.shape[1:],
+            None if bias is None else bias.shape,
+            output.shape,
+        )
         needs_data, needs_x = ctx.needs_input_grad[1:3]
         ctx.save_for_backward(data if needs_x else None, x if needs_data else None, indices, indptr)
         ctx.save_for_forward(data, x, indices, indptr)
@@ -209,7 +221,11 @@ class _Add(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.operation, data, dense, indices, indptr, *ctx.layout = inputs
-        ctx.data_shape, ctx.dense_shape, ctx.shape = data.shape, None if dense is None else dense.shape, output.shape
+        ctx.data_shape, ctx.dense_shape, ctx.shape = (
+            data.shape,
+            None if dense is None else dense.shape,
+            output.shape,
+        )
         ctx.save_for_backward(indices, indptr)
         ctx.save_for_forward(indices, indptr)
 
@@ -227,7 +243,12 @@ class _Add(torch.autograd.Function):
             # Indices that were never inspected may be anything.
             picked = blocks[block_rows.clamp(0, down - 1), indices.clamp(0, across - 1)]
             grad_data = picked.reshape(ctx.data_shape)
-        return None, grad_data, grad.sum_to_size(ctx.dense_shape) if ctx.needs_input_grad[2] else None, *[None] * 5
+        return (
+            None,
+            grad_data,
+            grad.sum_to_size(ctx.dense_shape) if ctx.needs_input_grad[2] else None,
+            *[None] * 5,
+        )
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
@@ -259,18 +280,15 @@ def runs_directly(call: Call) -> bool:
 
 
 @traceable
-def multiply(operation: str, data: Tensor, x: Tensor, bias: Any, *rest: Any) -> Tensor:
+def _multiply(operation: str, data: Tensor, x: Tensor, bias: Any, *rest: Any) -> Tensor:
     *pattern, axis, activation = rest
     data, x, bias = _of_one_type(operation, [data, x, bias], True)
-    if activation:
-        core.Epilogue.named(activation)
     axis = axis if axis >= 0 else max(x.ndim + axis, 0)
     if not is_differentiated(data, x, bias):
         return _product(operation, data, x, bias, *pattern, axis, activation)
     result = apply(_Product, operation, data, x, bias, *pattern, axis)
-    if activation and not result.is_floating_point():
-        raise TypeError(f"{operation}: an epilogue needs a real floating-point result, not {name_of(result.dtype)}")
-    return _ACTIVATIONS[activation](result) if activation else result
+    epilogue = resolve(activation or None, operation)
+    return result if epilogue is None else epilogue(result)
 
 
 @traceable
@@ -284,7 +302,9 @@ def add(operation: str, data: Tensor, dense: Any, *pattern: Any) -> Tensor:
 
 
 @traceable
-def arrays(data: Tensor, indices: Tensor, indptr: Tensor, rows: int, columns: int, transposed: bool) -> tuple[Tensor, ...]:
+def arrays(
+    data: Tensor, indices: Tensor, indptr: Tensor, rows: int, columns: int, transposed: bool
+) -> tuple[Tensor, ...]:
     if not transposed:
         return data, indices.clone(), indptr.clone()
     places, indices, indptr = _transpose(indices, indptr, rows, columns, list(data.shape[1:]))
@@ -299,11 +319,22 @@ def _cast_for(operation: str, result: Tensor, out: Tensor) -> Tensor:
     if out.shape != result.shape:
         raise ValueError(f"{operation}: out must have shape {tuple(result.shape)} but has {tuple(out.shape)}")
     if not _core.can_cast(name_of(result.dtype), name_of(out.dtype)):
-        raise TypeError(f"{operation}: a result of type {name_of(result.dtype)} cannot be cast to {name_of(out.dtype)}")
+        raise TypeError(
+            f"{operation}: a result of type {name_of(result.dtype)} cannot be cast to {name_of(out.dtype)}"
+        )
     return result.to(out.dtype, copy=True)
 
 
-def store(operation: str, result: Tensor, out: Array) -> Array:
+def multiply_then(
+    operation: str, operands: Sequence[Any], pattern: Pattern, axis: int, epilogue: Any, out: Array
+) -> Array:
+    """The product of the values, the dense operand and the bias. A named epilogue is fused if it can be."""
+    is_named = isinstance(epilogue, str)
+    result = _multiply(operation, *operands, *pattern[:5], axis, epilogue if is_named else "")
+    if not is_named and (bound := resolve(epilogue, operation)) is not None:
+        result = bound(result)
+    if out is None:
+        return result
     target = torch.as_tensor(out)
     target.copy_(_cast_for(operation, result, target))
     return out

@@ -31,9 +31,13 @@ class _SparseLayer(nn.Module):
             for array in weight._arrays()
         )
         if bias is not None and tuple(bias.shape) != weight.shape[:1]:
-            raise ValueError(f"{type(self).__name__}: the bias must have shape {weight.shape[:1]} but has {tuple(bias.shape)}")
+            raise ValueError(
+                f"{type(self).__name__}: the bias must have shape {weight.shape[:1]} but has {tuple(bias.shape)}"
+            )
         self.values = _parameter(values)
-        self.register_parameter("bias", None if bias is None else _parameter(torch.as_tensor(bias).to(values)))
+        self.register_parameter(
+            "bias", None if bias is None else _parameter(torch.as_tensor(bias).to(values))
+        )
         self.epilogue = epilogue
         self._pattern: Pattern = inspect(self.values, indices, indptr, weight.shape)
 
@@ -67,12 +71,16 @@ class _SparseLayer(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         indices, indptr, *shape = self._pattern[:4]
-        return super().__getstate__() | {"_pattern": (_FORMAT_VERSION, indices.clone(), indptr.clone(), *shape)}
+        return super().__getstate__() | {
+            "_pattern": (_FORMAT_VERSION, indices.clone(), indptr.clone(), *shape)
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         version, *arrays = state["_pattern"]
         if version != _FORMAT_VERSION:
-            raise ValueError(f"{type(self).__name__}: this release reads format {_FORMAT_VERSION}, not {version}")
+            raise ValueError(
+                f"{type(self).__name__}: this release reads format {_FORMAT_VERSION}, not {version}"
+            )
         super().__setstate__(state | {"_pattern": Pattern(*arrays)})
         self._pattern = self._inspect(*arrays[:2], self.values, self.values.device)
 
@@ -97,21 +105,29 @@ class _SparseLayer(nn.Module):
         missing_keys += [key for key in own if key not in state_dict]
         if any(key in state_dict for key in own[:2]):
             try:
-                self._load_pattern(*(state_dict.get(key) for key in (*own, prefix + "values")), local_metadata)
+                self._load_pattern(
+                    *(state_dict.get(key) for key in (*own, prefix + "values")), local_metadata
+                )
             except (TypeError, ValueError) as error:
                 error_msgs.append(f"{prefix}{type(self).__name__}: {error}")
                 return
         rest = {key: value for key, value in state_dict.items() if key not in own}
-        super()._load_from_state_dict(rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        super()._load_from_state_dict(
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
 
-    def _load_pattern(self, indices: Any, indptr: Any, header: Any, values: Any, metadata: dict[str, Any]) -> None:
+    def _load_pattern(
+        self, indices: Any, indptr: Any, header: Any, values: Any, metadata: dict[str, Any]
+    ) -> None:
         if indices is None or indptr is None or header is None or values is None:
             raise ValueError("indices, indptr, format and values can only be loaded together")
         version, *shape = header.tolist()
         if version != _FORMAT_VERSION:
             raise ValueError(f"this release reads format {_FORMAT_VERSION}, not {version}")
         if tuple(shape) != self._pattern.shape:
-            raise ValueError(f"the weight has shape {self._pattern.shape} but the saved one has {tuple(shape)}")
+            raise ValueError(
+                f"the weight has shape {self._pattern.shape} but the saved one has {tuple(shape)}"
+            )
         device = values.device if metadata.get("assign_to_params_buffers") else self.values.device
         self._pattern = self._inspect(indices, indptr, values, device)
         if values.shape != self.values.shape:
@@ -121,7 +137,9 @@ class _SparseLayer(nn.Module):
 
 
 def _parameter(tensor: Tensor) -> nn.Parameter:
-    return nn.Parameter(tensor.detach().clone(), requires_grad=tensor.is_floating_point() or tensor.is_complex())
+    return nn.Parameter(
+        tensor.detach().clone(), requires_grad=tensor.is_floating_point() or tensor.is_complex()
+    )
 
 
 class SparseLinear(_SparseLayer):
@@ -134,7 +152,9 @@ class SparseLinear(_SparseLayer):
     def from_dense(cls, module: nn.Linear, block: tuple[int, int] | None = None) -> "Self":
         """A copy of a pruned layer that stores its nonzero weights, or the blocks that hold one."""
         if not isinstance(module, nn.Linear):
-            raise TypeError(f"SparseLinear.from_dense: the module must be a Linear but is a {type(module).__name__}")
+            raise TypeError(
+                f"SparseLinear.from_dense: the module must be a Linear but is a {type(module).__name__}"
+            )
         return cls(sparse.matrix(module.weight.detach(), block), module.bias)._copy_settings(module)
 
     @property
@@ -167,9 +187,17 @@ class SparseConv2d(_SparseLayer):
     def from_dense(cls, module: nn.Conv2d, block: tuple[int, int] | None = None) -> "Self":
         """A copy of a pruned layer that stores its nonzero weights, or the blocks that hold one."""
         if not isinstance(module, nn.Conv2d):
-            raise TypeError(f"SparseConv2d.from_dense: the module must be a Conv2d but is a {type(module).__name__}")
-        if module.kernel_size != (1, 1) or module.groups != 1 or module.padding not in ((0, 0), "valid", "same"):
-            raise ValueError(f"SparseConv2d.from_dense: the kernel must be 1x1, without groups or padding, but the module is {module}")
+            raise TypeError(
+                f"SparseConv2d.from_dense: the module must be a Conv2d but is a {type(module).__name__}"
+            )
+        if (
+            module.kernel_size != (1, 1)
+            or module.groups != 1
+            or module.padding not in ((0, 0), "valid", "same")
+        ):
+            raise ValueError(
+                f"SparseConv2d.from_dense: the kernel must be 1x1, without groups or padding, but the module is {module}"
+            )
         weight = sparse.matrix(module.weight.detach()[:, :, 0, 0], block)
         return cls(weight, module.bias, stride=(module.stride[0], module.stride[1]))._copy_settings(module)
 

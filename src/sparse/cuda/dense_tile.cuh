@@ -18,7 +18,7 @@ struct DenseTile {
   static TOLVA_DEVICE void find_columns(const ProductParams& p, int64 first_column, int64* offsets) {
     const int64 last = p.columns - (C::x_along_rows ? 1 : C::x_pack);
     for (int column = threadIdx.x; column < C::width; column += C::threads) {
-      offsets[column] = Column<C>(p, smaller(first_column + column, last)).offset(p.x);
+      offsets[column] = Column<C>(p, first_column + column < p.columns ? first_column + column : last).offset(p.x);
     }
     __syncthreads();
   }

@@ -17,10 +17,12 @@ cuda::KernelSource source_of(const KernelSpec& spec) {
   for (const auto& [name, value, is_flag] : spec.settings) {
     text += concat("  static constexpr ", is_flag ? "bool " : "int ", name, " = ", value, ";\n");
   }
+  // Through a reference, members are read from memory at each use. Those of a copy become constant operands.
   const std::string entry = concat("sparse_", spec.function);
-  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads,
-                 ", ", spec.min_blocks, ") {\n  tolva::detail::sparse::", spec.function,
-                 "<tolva::detail::sparse::Settings>(params);\n}\n");
+  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads, ", ",
+                 spec.min_blocks, ") {\n  const auto", spec.params == "CopyParams" ? "&" : "",
+                 " arguments = params;\n  tolva::detail::sparse::", spec.function,
+                 "<tolva::detail::sparse::Settings>(arguments);\n}\n");
   return {entry, text};
 }
 

@@ -16,9 +16,12 @@ namespace {
 constexpr std::array<std::string_view, 5> method_names = {"direct", "vector", "gather", "panel", "tiles"};
 std::atomic<int> preferred_method = -1;
 
+thread_local std::string tuning;
+thread_local int tuned_method = -1;
 int tune(const char* name, std::int64_t usual) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : static_cast<int>(usual);
+  if (tuning.empty()) return static_cast<int>(usual);
+  const auto at = tuning.find(concat(" ", name + 2, "="));
+  return at != std::string::npos ? std::atoi(tuning.c_str() + tuning.find('=', at) + 1) : static_cast<int>(usual);
 }
 
 int power_of_two_for(double count, int least, int most) {
@@ -33,7 +36,7 @@ class Planner {
       : product_(product), p_(product.params), a_(p_.a), device_(device) {}
 
   CudaPlan choose() const {
-    if (const int preferred = preferred_method; preferred >= 0) {
+    if (const int preferred = tuning.empty() ? preferred_method.load() : tuned_method; preferred >= 0) {
       if (auto plan = plan_for(static_cast<Method>(preferred))) return *plan;
     }
     const bool few_columns = p_.columns == 1 || (!x_along_columns_ && p_.columns < 8);
@@ -91,7 +94,8 @@ class Planner {
   }
 
   CudaPlan start(Method method, std::string_view header, std::string_view function, std::string_view params,
-                 int threads, int min_blocks) const {
+                 int threads, int registers) const {
+    const int min_blocks = std::clamp(65536 / (threads * tune("T_regs", registers)), 1, std::min(16, device_.threads_per_multiprocessor / threads));
     CudaPlan plan{method,
                   {header, function, params, product_.dtype, product_.index.type, threads, min_blocks}};
     plan.kernel.epilogue = product_.epilogue;
@@ -135,7 +139,7 @@ class Planner {
                                                       : size_ > 4                             ? 4
                                                                                               : 8);
     CudaPlan plan = start(Method::direct, "direct.cuh", "direct_product", "ProductParams",
-                          tune("T_threads", 256), tune("T_blocks", 1));
+                          tune("T_threads", 256), sum_size_ > 4 || height > 1 ? 128 : 64);
     const int column_lanes = spread_columns(plan, height == 1 && size_ >= 4 ? 2 : 1);
     // Lanes share a row's entries when that makes whole lines of them, or when there are too few rows.
     const double groups = static_cast<double>(product_.rows() / height * plan.column_tiles);
@@ -153,7 +157,7 @@ class Planner {
   std::optional<CudaPlan> vector() const {
     if (product_.has_blocks() || !can_mark_faults()) return std::nullopt;
     CudaPlan plan = start(Method::vector, "balanced.cuh", "vector_product", "BalancedParams",
-                          tune("T_threads", 128), tune("T_blocks", 1));
+                          tune("T_threads", 128), sum_size_ > 4 ? 80 : 42);
     plan.kernel.with({{"checked", checked_}, {"x_along_rows", p_.x.row_stride == 1}});
     plan.column_tiles = p_.columns;
     plan.cycles = gather_cycles(1);
@@ -163,7 +167,7 @@ class Planner {
   std::optional<CudaPlan> gather() const {
     if (product_.has_blocks() || !can_mark_faults()) return std::nullopt;
     CudaPlan plan = start(Method::gather, "balanced.cuh", "gather_product", "BalancedParams",
-                          tune("T_threads", 256), tune("T_blocks", 1));
+                          tune("T_threads", 256), sum_size_ > 4 || size_ < 4 ? 128 : 64);
     spread_columns(plan, 1);
     plan.kernel.with({{"unroll", tune("T_unroll", 4)}, {"longest_alone", tune("T_alone", 64)}});
     plan.cycles = gather_cycles(1);
@@ -213,7 +217,7 @@ class Planner {
     const int width = warp_width * warps_across;
     const int stages = tune("T_stages", 3);
     CudaPlan plan = start(Method::tiles, "tiles.cuh", "tile_product", "ProductParams",
-                          32 * warps_down * warps_across, tune("T_blocks", 1));
+                          32 * warps_down * warps_across, tensor_cores && warp_height * warp_width <= 2048 ? 128 : tensor_cores ? 255 : 168);
     plan.kernel.with({{"height", height}, {"warp_height", warp_height}});
     const int stage_bytes =
         tensor_cores ? half_tile_bytes(depth, width) + height * (depth + 8) * 2
@@ -281,7 +285,7 @@ class Planner {
       return std::nullopt;
 
     CudaPlan plan =
-        start(Method::panel, "panel.cuh", "panel_product", "PanelParams", 32 * warps, tune("T_blocks", 1));
+        start(Method::panel, "panel.cuh", "panel_product", "PanelParams", 32 * warps, tune("T_blocks", 1) > 1 ? 65536 / 32 / warps / tune("T_blocks", 1) : 65536);
     plan.kernel.with({{"tensor_cores", tensor_cores},
                       {"height", height},
                       {"groups", groups},
@@ -329,6 +333,11 @@ CudaPlan plan_product(const Product& product, const cuda::DeviceInfo& device) {
 }
 
 void prefer_method(std::string_view name) {
+  tuning = name.find(' ') != name.npos ? name : "";
+  if (!tuning.empty()) {
+    tuned_method = std::ranges::find(method_names, name.substr(0, name.find(' '))) - method_names.begin();
+    return;
+  }
   const auto* found = std::ranges::find(method_names, name);
   if (found == method_names.end() && !name.empty())
     fail<ValueError>("sparse: there is no kernel named '", name, "'");

@@ -44,7 +44,7 @@ struct TensorTileCore {
 template <class C>
 struct FloatTileCore {
   static constexpr int value_pitch = C::depth + 4;
-  using Dense = DenseTile < C, float, C::x_along_rows, C::x_along_rows&& C::depth > 4 ? 4 : 0 > ;
+  using Dense = DenseTile<C, float, C::x_along_rows, (C::x_along_rows && C::depth > 4 ? 4 : 0)>;
 
   static constexpr int lanes_down = C::warp_height / 8;
   static constexpr int lanes_across = 32 / lanes_down;

@@ -37,6 +37,8 @@ def pad_sparse_matrix(matrix: Any, blocksize: int) -> Any:
     return kind((data, source.indices[origins].astype(dtype), indptr.astype(dtype)), shape=source.shape)
 
 
-def sparse_dense_padded(dense_data: Array, sparse_data: Array, sparse_indices: Array, sparse_indptr: Array) -> Array:
+def sparse_dense_padded(
+    dense_data: Array, sparse_data: Array, sparse_indices: Array, sparse_indptr: Array
+) -> Array:
     """X @ W.T for the arrays of a padded matrix."""
     return sparse_dense(dense_data, sparse_data, sparse_indices, sparse_indptr)

@@ -10,7 +10,11 @@ __all__ = ["sparse_add", "sparse_conv2d", "sparse_dense", "sparse_transpose"]
 
 
 def sparse_dense(
-    dense_data: Array, sparse_data: Array, sparse_indices: Array, sparse_indptr: Array, sparse_lhs: bool = False
+    dense_data: Array,
+    sparse_data: Array,
+    sparse_indices: Array,
+    sparse_indptr: Array,
+    sparse_lhs: bool = False,
 ) -> Array:
     """X @ W.T, or W @ X.T when `sparse_lhs`. Data of rank 1 is CSR, and of rank 3 BSR."""
     x, *arrays = _operands("sparse_dense", 2, dense_data, sparse_data, sparse_indices, sparse_indptr)
@@ -18,7 +22,9 @@ def sparse_dense(
     return apply("sparse_dense", weight, x.T, 0) if sparse_lhs else apply("sparse_dense", weight, x, 1)
 
 
-def sparse_transpose(sparse_data: Array, sparse_indices: Array, sparse_indptr: Array) -> tuple[Array, Array, Array]:
+def sparse_transpose(
+    sparse_data: Array, sparse_indices: Array, sparse_indptr: Array
+) -> tuple[Array, Array, Array]:
     """The data, indices and indptr of a square CSR matrix's transpose."""
     data, indices, indptr = index_arrays("sparse_transpose", sparse_data, sparse_indices, sparse_indptr)
     if len(data.shape) != 1:
@@ -31,7 +37,9 @@ def sparse_add(dense_data: Array, sparse_data: Array, sparse_indices: Array, spa
     dense, *arrays = _operands("sparse_add", 2, dense_data, sparse_data, sparse_indices, sparse_indptr)
     matrix = _matrix("sparse_add", *arrays, dense.shape[1])
     if matrix.shape[0] != dense.shape[0]:
-        raise ValueError(f"sparse_add: indptr gives {matrix.shape[0]} rows but the dense operand has {dense.shape[0]}")
+        raise ValueError(
+            f"sparse_add: indptr gives {matrix.shape[0]} rows but the dense operand has {dense.shape[0]}"
+        )
     return add(dense, matrix)
 
 
@@ -51,19 +59,27 @@ def sparse_conv2d(
     return conv2d(x, _matrix("sparse_conv2d", data, *arrays, x.shape[1 if layout == "NCHW" else 3]), layout)
 
 
-def _operands(operation: str, rank: int, dense: Array, data: Array, indices: Array, indptr: Array) -> list[Array]:
+def _operands(
+    operation: str, rank: int, dense: Array, data: Array, indices: Array, indptr: Array
+) -> list[Array]:
     arrays = index_arrays(operation, data, indices, indptr, dense)
     if not is_compiling() and library_of(dense) is None:
         dense = gather(operation, [arrays[0], dense], names=["the data", "the dense operand"]).operands[1]
     if len(getattr(dense, "shape", ())) != rank:
-        raise ValueError(f"{operation}: the dense operand must have {rank} axes but has shape {tuple(getattr(dense, 'shape', ()))}")
+        raise ValueError(
+            f"{operation}: the dense operand must have {rank} axes but has shape {tuple(getattr(dense, 'shape', ()))}"
+        )
     return [dense, *arrays]
 
 
 def _matrix(operation: str, data: Array, indices: Array, indptr: Array, columns: int | None) -> Matrix:
     if len(data.shape) not in (1, 3):
-        raise ValueError(f"{operation}: the data must have one axis or three but has shape {tuple(data.shape)}")
+        raise ValueError(
+            f"{operation}: the data must have one axis or three but has shape {tuple(data.shape)}"
+        )
     if len(indptr.shape) != 1 or indptr.shape[0] == 0:
-        raise ValueError(f"{operation}: indptr must have one axis and not be empty, but has shape {tuple(indptr.shape)}")
+        raise ValueError(
+            f"{operation}: indptr must have one axis and not be empty, but has shape {tuple(indptr.shape)}"
+        )
     rows = (indptr.shape[0] - 1) * (data.shape[1] if len(data.shape) == 3 else 1)
     return Matrix(Pattern(indices, indptr, rows, rows if columns is None else columns), data)
