@@ -137,6 +137,43 @@ TOLVA_DEVICE void wait_copies() {
 #endif
 }
 
+// Bulk copies need compute capability 9.0. They run on the copy engine, so unlike copy_async() they do not
+// hold up loads from shared memory. A round of them is counted on a `signal`, 8 bytes of shared memory.
+
+/// A barrier must follow. In each round, `announcers` threads call announce_bulk_copies().
+TOLVA_DEVICE void init_bulk_signal(unsigned long long* signal, int announcers) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(signal)), "r"(announcers)
+               : "memory");
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+TOLVA_DEVICE void announce_bulk_copies(unsigned long long* signal, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(signal)),
+               "r"(bytes)
+               : "memory");
+}
+
+/// From global to shared memory. The addresses and the size are multiples of 16.
+TOLVA_DEVICE void copy_bulk(void* target, const void* source, int bytes, unsigned long long* signal) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          shared_address(target)),
+      "l"(__cvta_generic_to_global(source)), "r"(bytes), "r"(shared_address(signal))
+      : "memory");
+}
+
+/// The data of a round, counted from 0, has arrived once all threads have called this and met at a barrier.
+TOLVA_DEVICE void wait_bulk_copies(unsigned long long* signal, int round) {
+  unsigned done = 0;
+  while (done == 0) {
+    asm volatile(
+        "{\n.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;\n}"
+        : "=r"(done)
+        : "r"(shared_address(signal)), "r"(round & 1)
+        : "memory");
+  }
+}
+
 /// ldmatrix: the warp loads `count` (2 or 4) 8x8 matrices of 16-bit elements. Lane 8i + r gives row r of
 /// matrix i, and lane l receives elements (l / 4, 2 (l % 4)) and the next of each, or of its transpose.
 template <bool transposed, int count>

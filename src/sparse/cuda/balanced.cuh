@@ -34,15 +34,15 @@ struct alignas(alignof(Sum<C>) < 8 ? 8 : alignof(Sum<C>)) Entry {
   typename C::Index column;
   Sum<C> value;
 
-  static TOLVA_DEVICE Entry read(const ProductParams& p, int64 position) {
+  static TOLVA_DEVICE Entry read(const ProductParams& p, int64 begin, int position) {
     using T = typename C::Value;
     // Entries are read once, so they should not push x out of the caches.
-    const auto column = __ldcs(static_cast<const typename C::Index*>(p.a.indices) + position);
+    const auto column = __ldcs(static_cast<const typename C::Index*>(p.a.indices) + begin + position);
     Sum<C> value;
     if constexpr (is_same<T, float> || is_same<T, double>) {
-      value = __ldcs(static_cast<const T*>(p.values) + position);
+      value = __ldcs(static_cast<const T*>(p.values) + begin + position);
     } else {
-      value = convert<Sum<C>>(item<T>(p.values, position));
+      value = convert<Sum<C>>(item<T>(p.values, begin + position));
     }
     return C::checked || is_within(column, p.a.columns) ? Entry{column, value} : Entry{0, poison<Sum<C>>()};
   }
@@ -108,8 +108,8 @@ struct Share {
 template <class C>
 TOLVA_DEVICE void vector_product(const BalancedParams& params) {
   using S = Sum<C>;
-  constexpr int items = row_tile_capacity / C::threads;
-  __shared__ S products[row_tile_capacity + row_tile_capacity / 32];
+  constexpr int items = C::capacity / C::threads;
+  __shared__ S products[C::capacity + C::capacity / 32];
   __shared__ S warp_sums[C::threads / 32];
   const auto slot = [](int entry) { return entry + entry / 32; };  // Rows of 16 or 32 would share a bank.
 
@@ -121,22 +121,21 @@ TOLVA_DEVICE void vector_product(const BalancedParams& params) {
   const Share<C> share(params, number);
   const int thread = threadIdx.x;
 
+  // Threads past the end load the last entry again: without branches all loads are in flight together.
   const auto for_products = [&](int64 begin, int count, auto use) {
+    if (count == 0) return;
     Entry<C> entries[items];
+    typename C::Value factors[items];
+#pragma unroll
+    for (int i = 0; i < items; ++i)
+      entries[i] = Entry<C>::read(p, begin, smaller(thread + i * C::threads, count - 1));
+#pragma unroll
+    for (int i = 0; i < items; ++i)
+      factors[i] = x[C::x_along_rows ? entries[i].column : entries[i].column * p.x.row_stride];
 #pragma unroll
     for (int i = 0; i < items; ++i) {
-      if (thread + i * C::threads < count) entries[i] = Entry<C>::read(p, begin + thread + i * C::threads);
-    }
-#pragma unroll
-    for (int i = 0; i < items; ++i) {
-      if (thread + i * C::threads >= count) continue;
-      entries[i].value =
-          entries[i].value *
-          convert<S>(x[C::x_along_rows ? entries[i].column : entries[i].column * p.x.row_stride]);
-    }
-#pragma unroll
-    for (int i = 0; i < items; ++i) {
-      if (thread + i * C::threads < count) use(thread + i * C::threads, entries[i].value);
+      use(thread + i * C::threads, entries[i].value * convert<S>(factors[i]),
+          thread + i * C::threads < count);
     }
   };
 
@@ -149,7 +148,8 @@ TOLVA_DEVICE void vector_product(const BalancedParams& params) {
   };
   RowRange<int> next_range = range_of(thread >> shift);
 
-  for_products(share.begin, share.staged, [&](int entry, S product) { products[slot(entry)] = product; });
+  for_products(share.begin, share.staged,
+               [&](int entry, S product, bool) { products[slot(entry)] = product; });
   __syncthreads();
 
   for (int first = 0; first < share.rows; first += C::threads) {
@@ -179,9 +179,9 @@ TOLVA_DEVICE void vector_product(const BalancedParams& params) {
 
   if (!share.has_rest) return;
   S sum{};
-  for (int64 begin = share.rest.begin; begin < share.rest.end; begin += row_tile_capacity) {
-    const int count = static_cast<int>(smaller<int64>(row_tile_capacity, share.rest.end - begin));
-    for_products(begin, count, [&](int, S product) { sum += product; });
+  for (int64 begin = share.rest.begin; begin < share.rest.end; begin += C::capacity) {
+    const int count = static_cast<int>(smaller<int64>(C::capacity, share.rest.end - begin));
+    for_products(begin, count, [&](int, S product, bool exists) { sum += exists ? product : S{}; });
   }
   sum = sum_over_lanes<1, 32>(sum);
   if (thread % 32 == 0) warp_sums[thread / 32] = sum;
@@ -198,9 +198,9 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
   constexpr int groups = C::threads / C::column_lanes;
   constexpr int warps = C::threads / 32;
   constexpr int longest_alone = C::longest_alone;
-  __shared__ Entry<C> entries[row_tile_capacity];
+  __shared__ Entry<C> entries[C::capacity];
   __shared__ Pack<Sum<C>, C::pack> warp_sums[warps][C::packs][C::column_lanes];
-  __shared__ int shared_rows[row_tile_capacity / longest_alone];
+  __shared__ int shared_rows[C::capacity / longest_alone];
   __shared__ int shared_row_count;
 
   const ProductParams& p = params.product;
@@ -211,29 +211,35 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
   const int group = threadIdx.x / C::column_lanes;
 
   const auto stage = [&](int64 begin, int count) {
+    if (count > 0) {
 #pragma unroll
-    for (int i = 0; i < row_tile_capacity; i += C::threads) {
-      const int entry = i + threadIdx.x;
-      if (entry < count) entries[entry] = Entry<C>::read(p, begin + entry);
+      for (int first = 0; first < C::capacity; first += C::threads) {
+        const int entry = first + threadIdx.x;
+        entries[entry] = Entry<C>::read(p, begin, smaller(entry, count - 1));
+      }
     }
     __syncthreads();
   };
   const auto add = [&](int begin, int end, int step, typename Lane::Sums& sums) {
-    for (; begin < end; begin += C::unroll * step) {
-      Sum<C> factors[C::unroll];
-      typename Lane::Loaded loaded[C::unroll];
+    const auto add_some = [&]<int count, bool partial>() {
+      Sum<C> factors[count];
+      typename Lane::Loaded loaded[count];
 #pragma unroll
-      for (int u = 0; u < C::unroll; ++u) {
-        if (begin + u * step >= end) continue;
-        const Entry<C> entry = entries[begin + u * step];
+      for (int u = 0; u < count; ++u) {
+        const Entry<C> entry = entries[!partial || begin + u * step < end ? begin + u * step : begin];
         factors[u] = entry.value;
         lane.load(entry.column, loaded[u]);
       }
 #pragma unroll
-      for (int u = 0; u < C::unroll; ++u) {
-        if (begin + u * step < end) Lane::add(factors[u], loaded[u], sums);
+      for (int u = 0; u < count; ++u) {
+        if (!partial || begin + u * step < end) Lane::add(factors[u], loaded[u], sums);
       }
-    }
+    };
+#pragma unroll 1
+    for (; begin + (C::unroll - 1) * step < end; begin += C::unroll * step)
+      add_some.template operator()<C::unroll, false>();
+#pragma unroll 1
+    for (; begin < end; begin += 3 * step) add_some.template operator()<3, true>();
   };
   // Leaves the sum over all groups in the first.
   const auto reduce = [&](typename Lane::Sums& sums) {
@@ -264,7 +270,7 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
     if (range.end - range.begin > longest_alone) {
       if (threadIdx.x % C::column_lanes != 0) continue;
       const int place = atomicAdd(&shared_row_count, 1);
-      if (place < row_tile_capacity / longest_alone) shared_rows[place] = row;
+      if (place < C::capacity / longest_alone) shared_rows[place] = row;
       continue;
     }
     typename Lane::Sums sums = {};
@@ -274,7 +280,7 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
   __syncthreads();
 
   // Only rows that overlap, as those of a falling indptr do, can overflow the list. Then all rows are NaN.
-  const bool overflowed = !C::checked && shared_row_count > row_tile_capacity / longest_alone;
+  const bool overflowed = !C::checked && shared_row_count > C::capacity / longest_alone;
   for (int row = group; overflowed && row < share.rows; row += groups)
     lane.store(share.first_row + row, {}, true);
   for (int place = 0; !overflowed && place < shared_row_count; ++place) {
@@ -287,8 +293,8 @@ TOLVA_DEVICE void gather_product(const BalancedParams& params) {
 
   if (!share.has_rest) return;
   typename Lane::Sums sums = {};
-  for (int64 begin = share.rest.begin; begin < share.rest.end; begin += row_tile_capacity) {
-    const int count = static_cast<int>(smaller<int64>(row_tile_capacity, share.rest.end - begin));
+  for (int64 begin = share.rest.begin; begin < share.rest.end; begin += C::capacity) {
+    const int count = static_cast<int>(smaller<int64>(C::capacity, share.rest.end - begin));
     __syncthreads();
     stage(begin, count);
     add(group, count, groups, sums);

@@ -18,9 +18,25 @@ struct DenseTile {
   static TOLVA_DEVICE void find_columns(const ProductParams& p, int64 first_column, int64* offsets) {
     const int64 last = p.columns - (C::x_along_rows ? 1 : C::x_pack);
     for (int column = threadIdx.x; column < C::width; column += C::threads) {
-      offsets[column] = Column<C>(p, first_column + column < p.columns ? first_column + column : last).offset(p.x);
+      offsets[column] =
+          Column<C>(p, first_column + column < p.columns ? first_column + column : last).offset(p.x);
     }
     __syncthreads();
+  }
+
+  /// As load(), by lines on the copy engine, for a tile in the order and type of x. Returns the warp's bytes.
+  static TOLVA_DEVICE int load_in_bulk(const ProductParams& p, const int64* offsets, int64 first_row,
+                                       int rows, int columns, Stored* tile, uint64* signal) {
+    constexpr int warps = C::threads / 32;
+    const int warp = threadIdx.x / 32;
+    const int lines = along_rows ? columns : rows;
+    const int line_bytes = (along_rows ? rows : columns) * sizeof(T);
+    for (int line = warp + threadIdx.x % 32 * warps; line < lines; line += C::threads) {
+      const int64 start =
+          along_rows ? offsets[line] + first_row : offsets[0] + (first_row + line) * p.x.row_stride;
+      copy_bulk(tile + line * pitch, static_cast<const T*>(p.x.data) + start, line_bytes, signal);
+    }
+    return (lines - warp + warps - 1) / warps * line_bytes;
   }
 
   /// Starts to copy `rows` rows from `first_row` on. The rest of the tile is left as it is.

@@ -19,8 +19,8 @@ cuda::KernelSource source_of(const KernelSpec& spec) {
   }
   // Through a reference, members are read from memory at each use. Those of a copy become constant operands.
   const std::string entry = concat("sparse_", spec.function);
-  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads, ", ",
-                 spec.min_blocks, ") {\n  const auto", spec.params == "CopyParams" ? "&" : "",
+  text += concat("};\n}\nTOLVA_KERNEL(", entry, ", tolva::detail::sparse::", spec.params, ", ", spec.threads,
+                 ", ", spec.min_blocks, ") {\n  const auto", spec.params == "CopyParams" ? "&" : "",
                  " arguments = params;\n  tolva::detail::sparse::", spec.function,
                  "<tolva::detail::sparse::Settings>(arguments);\n}\n");
   return {entry, text};

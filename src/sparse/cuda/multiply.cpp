@@ -55,6 +55,11 @@ void CudaBackend::multiply(const Product& product, Scratch& scratch) const {
     return run_balanced(product, plan, scratch);
   if (plan.method == Method::panel) return run_panel(product, plan, scratch);
   if (!scratch.live()) return;
+  if (plan.method == Method::even) {
+    const EvenParams params{
+        product.params, plan.lattice, {plan.patches[0], plan.patches[1], plan.patches[2]}};
+    return plan.kernel.launch(plan.row_tiles * plan.column_tiles, params, scratch.stream());
+  }
   plan.kernel.launch(plan.row_tiles * plan.column_tiles, product.params, scratch.stream(), plan.shared_bytes);
 }
 
@@ -69,6 +74,10 @@ std::string CudaBackend::describe(const Product& product, const Scratch& scratch
   if (kept != nullptr && kept->long_row_count > 0 &&
       (plan.method == Method::vector || plan.method == Method::gather)) {
     text += concat("; ", kept->long_row_count, " long rows in ", kept->segment_count, " segments");
+  }
+  if (plan.method == Method::even && plan.lattice.extents[1] > 1) {
+    text += concat("; a stencil on a grid of ",
+                   format_dims(Dims(plan.lattice.extents, plan.lattice.extents + 3)));
   }
   return text + ")";
 }

@@ -202,9 +202,9 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
   using Record = typename Core::Record;
   constexpr int warps = C::threads / 32;
   constexpr int strip_rows = C::groups * C::height;
-  constexpr int capacity = C::buffer_bytes / sizeof(Record);
+  constexpr int capacity = (C::buffer_bytes - 16) / sizeof(Record);
   constexpr int stage_bytes = Dense::bytes + warps * C::buffer_bytes;
-  constexpr int piece = alignof(Record);
+  constexpr int header_bytes = Dense::offset_bytes + 128;
 
   const ProductParams& p = params.product;
   const int lane = threadIdx.x % 32;
@@ -226,24 +226,43 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
   const bool faulty = exists && cells[params.chunks * C::groups + 1] != 0;
 
   auto* const offsets = reinterpret_cast<int64*>(dynamic_shared());
+  auto* const signals = reinterpret_cast<uint64*>(dynamic_shared() + Dense::offset_bytes);
+  if constexpr (C::bulk) {
+    if (threadIdx.x < C::stages) init_bulk_signal(signals + threadIdx.x, warps);
+  }
   Dense::find_columns(p, first_column, offsets);
   const auto stage_of = [&](int chunk) {
-    return dynamic_shared() + Dense::offset_bytes + chunk % C::stages * stage_bytes;
+    return dynamic_shared() + header_bytes + chunk % C::stages * stage_bytes;
   };
+  const auto buffer_of = [&](int chunk) { return stage_of(chunk) + Dense::bytes + warp * C::buffer_bytes; };
+  // Records move in whole pieces of 16 bytes, so the first may lie a little way into the buffer.
+  const auto lead_of = [](int first) { return static_cast<int>(first * sizeof(Record) % 16); };
   const auto start = [&](int chunk, int own_bounds) {
     if (chunk < params.chunks) {
       const int64 first_row = int64{chunk} * C::depth;
       const int rows = static_cast<int>(smaller<int64>(C::depth, p.a.columns * C::block_columns - first_row));
-      Dense::load(p, offsets, first_row, rows, reinterpret_cast<typename Core::Stored*>(stage_of(chunk)));
+      auto* const tile = reinterpret_cast<typename Core::Stored*>(stage_of(chunk));
       const int first = shuffle(own_bounds, 0);
       const int count = shuffle(own_bounds, C::groups) - first;
-      char* buffer = stage_of(chunk) + Dense::bytes + warp * C::buffer_bytes;
-      for (int byte = lane * piece; count <= capacity && byte < count * static_cast<int>(sizeof(Record));
-           byte += 32 * piece) {
-        copy_async<piece>(buffer + byte, reinterpret_cast<const char*>(records + first) + byte);
+      const char* source = reinterpret_cast<const char*>(records + first) - lead_of(first);
+      const int bytes =
+          count > 0 && count <= capacity ? (lead_of(first) + count * sizeof(Record) + 15) / 16 * 16 : 0;
+      if constexpr (C::bulk) {
+        uint64* const signal = signals + chunk % C::stages;
+        const int columns = static_cast<int>(smaller<int64>(C::width, p.columns - first_column));
+        const int dense_bytes = Dense::load_in_bulk(p, offsets, first_row, rows, columns, tile, signal);
+        if (lane == 0) {
+          if (bytes > 0) copy_bulk(buffer_of(chunk), source, bytes, signal);
+          announce_bulk_copies(signal, dense_bytes + bytes);
+        }
+      } else {
+        Dense::load(p, offsets, first_row, rows, tile);
+#pragma unroll 1
+        for (int byte = lane * 16; byte < bytes; byte += 32 * 16)
+          copy_async<16>(buffer_of(chunk) + byte, source + byte);
       }
     }
-    commit_copies();
+    if constexpr (!C::bulk) commit_copies();
   };
 
   Core core;
@@ -251,7 +270,11 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
   for (int i = 0; i < C::stages - 1; ++i) start(i, bounds[i]);
   for (int chunk = 0; chunk < params.chunks; ++chunk) {
     const int later_bounds = bounds_of(chunk + C::stages);
-    wait_copies<C::stages - 2>();
+    if constexpr (C::bulk) {
+      wait_bulk_copies(signals + chunk % C::stages, chunk / C::stages);
+    } else {
+      wait_copies<C::stages - 2>();
+    }
     __syncthreads();
     start(chunk + C::stages - 1, bounds[C::stages - 1]);
     const int first = shuffle(bounds[0], 0);
@@ -265,7 +288,7 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
       }
     };
     if (shuffle(bounds[0], C::groups) - first <= capacity) {
-      add_groups(reinterpret_cast<const Record*>(stage_of(chunk) + Dense::bytes + warp * C::buffer_bytes));
+      add_groups(reinterpret_cast<const Record*>(buffer_of(chunk) + lead_of(first)));
     } else {
       add_groups(records + first);
     }
@@ -274,7 +297,8 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
   }
 
   __syncthreads();
-  const ResultTile<C, warps * strip_rows, C::width> result{reinterpret_cast<Sum<C>*>(dynamic_shared())};
+  const ResultTile<C, warps * strip_rows, C::width> result{
+      reinterpret_cast<Sum<C>*>(dynamic_shared() + header_bytes)};
   core.put(result, warp * strip_rows, faulty);
   __syncthreads();
   result.store(p, int64{first_strip} * strip_rows, first_column);

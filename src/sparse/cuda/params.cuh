@@ -13,8 +13,6 @@ struct RowTile {
   long long end;
 };
 
-inline constexpr int row_tile_capacity = 1024;
-
 /// Rows longer than this are cut into segments of this length, each summed by a thread block of its own.
 inline constexpr int segment_length = 2048;
 
@@ -48,6 +46,18 @@ struct BalancedParams {
   long long long_row_count;
   /// [segments, columns]
   void* partial_sums;
+};
+
+/// Rows as the points of a box, the first axis fastest. A matrix that is no stencil has just that axis.
+struct Lattice {
+  int extents[3];
+};
+
+struct EvenParams {
+  ProductParams product;
+  Lattice lattice;
+  /// How many thread blocks cover each axis.
+  int patches[3];
 };
 
 struct PanelParams {

@@ -9,11 +9,13 @@
 #include <optional>
 
 #include "core/layout.hpp"
+#include "sparse/cuda/backend.hpp"
 
 namespace tolva::detail::sparse {
 namespace {
 
-constexpr std::array<std::string_view, 5> method_names = {"direct", "vector", "gather", "panel", "tiles"};
+constexpr std::array<std::string_view, 6> method_names = {"direct", "even",  "vector",
+                                                          "gather", "panel", "tiles"};
 std::atomic<int> preferred_method = -1;
 
 thread_local std::string tuning;
@@ -21,7 +23,8 @@ thread_local int tuned_method = -1;
 int tune(const char* name, std::int64_t usual) {
   if (tuning.empty()) return static_cast<int>(usual);
   const auto at = tuning.find(concat(" ", name + 2, "="));
-  return at != std::string::npos ? std::atoi(tuning.c_str() + tuning.find('=', at) + 1) : static_cast<int>(usual);
+  return at != std::string::npos ? std::atoi(tuning.c_str() + tuning.find('=', at) + 1)
+                                 : static_cast<int>(usual);
 }
 
 int power_of_two_for(double count, int least, int most) {
@@ -41,10 +44,10 @@ class Planner {
     }
     const bool few_columns = p_.columns == 1 || (!x_along_columns_ && p_.columns < 8);
     std::optional<CudaPlan> best;
-    if (few_columns) {
-      best = vector();
-    } else if (!has_even_rows()) {
-      best = gather();
+    if (!has_even_rows()) {
+      best = few_columns ? vector() : gather();
+    } else if (!few_columns && product_.rows() * p_.columns >= 8192 * std::int64_t{device_.multiprocessors}) {
+      best = even();
     }
     if (!best) best = direct();
     if (p_.columns < 16) return *best;
@@ -57,6 +60,8 @@ class Planner {
  private:
   std::optional<CudaPlan> plan_for(Method method) const {
     switch (method) {
+      case Method::even:
+        return even();
       case Method::vector:
         return vector();
       case Method::gather:
@@ -95,7 +100,8 @@ class Planner {
 
   CudaPlan start(Method method, std::string_view header, std::string_view function, std::string_view params,
                  int threads, int registers) const {
-    const int min_blocks = std::clamp(65536 / (threads * tune("T_regs", registers)), 1, std::min(16, device_.threads_per_multiprocessor / threads));
+    const int min_blocks = std::clamp(65536 / (threads * tune("T_regs", registers)), 1,
+                                      std::min(16, device_.threads_per_multiprocessor / threads));
     CudaPlan plan{method,
                   {header, function, params, product_.dtype, product_.index.type, threads, min_blocks}};
     plan.kernel.epilogue = product_.epilogue;
@@ -115,8 +121,9 @@ class Planner {
   // What it costs to read x where it lies, once for every `height` rows.
   double gather_cycles(int height) const {
     const double elements = scalars_ / height * static_cast<double>(p_.columns);
-    const bool fits_l1 = product_.depth() * 256 <= 200'000;
-    const double per_element = x_along_columns_ ? size_ / (fits_l1 ? 64.0 : 36.0) : 1.0;
+    const std::int64_t panel_bytes = product_.depth() * 256;
+    const double bytes_per_cycle = panel_bytes <= 200'000 ? 72 : panel_bytes <= 2'000'000 ? 52 : 36;
+    const double per_element = x_along_columns_ ? size_ / bytes_per_cycle : 1.0;
     return (elements * per_element + scalars_ * static_cast<double>(p_.columns) / 64) /
            device_.multiprocessors;
   }
@@ -145,20 +152,54 @@ class Planner {
     const double groups = static_cast<double>(product_.rows() / height * plan.column_tiles);
     const double wanted = column_lanes < 8 ? 32 : 1024.0 * device_.multiprocessors / (groups * column_lanes);
     const double row_length = mean_row_ * static_cast<double>(a_.block_columns);
+    const bool fills_device = groups * row_length > 65536.0 * device_.multiprocessors;
     const int entry_lanes =
-        tune("T_entry_lanes", power_of_two_for(std::min(wanted, row_length / 4), 1, 32 / column_lanes));
-    plan.kernel.with(
-        {{"height", height}, {"entry_lanes", entry_lanes}, {"unroll", tune("T_unroll", height > 2 ? 2 : 4)}});
+        tune("T_entry_lanes",
+             power_of_two_for(std::min(wanted, row_length / (fills_device ? 8 : 4)), 1, 32 / column_lanes));
+    plan.kernel.with({{"height", height},
+                      {"entry_lanes", entry_lanes},
+                      {"unroll", tune("T_unroll", height > 2                        ? 2
+                                                  : fills_device && p_.columns == 1 ? 8
+                                                                                    : 4)}});
     plan.row_tiles = ceil_div(product_.rows() / height * column_lanes * entry_lanes, plan.kernel.threads);
     plan.cycles = gather_cycles(height);
+    return plan;
+  }
+
+  std::optional<CudaPlan> even() const {
+    if (product_.has_blocks() || !checked_ || product_.index.type != DType::int32 || a_.entries == 0 ||
+        std::max(a_.rows, a_.entries) > 1 << 30) {
+      return std::nullopt;
+    }
+    const std::optional<Lattice>& lattice =
+        static_cast<const CudaInspection*>(product_.index.inspection)->lattice;
+    // Without neighbours to share with, a large thread block keeps a multiprocessor on one tile of columns.
+    const bool shares_all = !lattice && product_.depth() <= 8192 && p_.columns >= 512;
+    CudaPlan plan = start(Method::even, "even.cuh", "even_product", "EvenParams",
+                          tune("T_threads", shares_all ? 1024 : 256), 64);
+    const int lanes = spread_columns(plan, size_ >= 4 ? 2 : 1);
+    if (lanes < 8) return std::nullopt;
+    const int groups = plan.kernel.threads / lanes;
+    const int patch_z = tune("T_z", lattice && lattice->extents[2] >= 8 && groups >= 16 ? 2 : 1);
+    const int patch_y = tune("T_y", lattice ? std::clamp(groups / 4 / patch_z, 2, 4) : 1);
+    const std::array patch = {groups / patch_y / patch_z, patch_y, patch_z};
+    plan.lattice = patch_y > 1 ? *lattice : Lattice{{static_cast<int>(a_.rows), 1, 1}};
+    plan.row_tiles = 1;
+    for (int axis = 0; axis < 3; ++axis)
+      plan.row_tiles *= plan.patches[axis] = ceil_div(plan.lattice.extents[axis], patch[axis]);
+    plan.kernel.with(
+        {{"patch_y", patch_y}, {"patch_z", patch_z}, {"unroll", tune("T_unroll", sum_size_ > 4 ? 2 : 4)}});
+    plan.cycles = gather_cycles(1);
     return plan;
   }
 
   std::optional<CudaPlan> vector() const {
     if (product_.has_blocks() || !can_mark_faults()) return std::nullopt;
     CudaPlan plan = start(Method::vector, "balanced.cuh", "vector_product", "BalancedParams",
-                          tune("T_threads", 128), sum_size_ > 4 ? 80 : 42);
-    plan.kernel.with({{"checked", checked_}, {"x_along_rows", p_.x.row_stride == 1}});
+                          tune("T_threads", 128), sum_size_ > 4 ? 80 : 56);
+    plan.kernel.with({{"checked", checked_},
+                      {"x_along_rows", p_.x.row_stride == 1},
+                      {"capacity", plan_tiling(a_, device_).capacity}});
     plan.column_tiles = p_.columns;
     plan.cycles = gather_cycles(1);
     return plan;
@@ -167,9 +208,11 @@ class Planner {
   std::optional<CudaPlan> gather() const {
     if (product_.has_blocks() || !can_mark_faults()) return std::nullopt;
     CudaPlan plan = start(Method::gather, "balanced.cuh", "gather_product", "BalancedParams",
-                          tune("T_threads", 256), sum_size_ > 4 || size_ < 4 ? 128 : 64);
+                          tune("T_threads", 128), sum_size_ > 4 || size_ < 4 ? 128 : 64);
     spread_columns(plan, 1);
-    plan.kernel.with({{"unroll", tune("T_unroll", 4)}, {"longest_alone", tune("T_alone", 64)}});
+    plan.kernel.with({{"unroll", tune("T_unroll", 4)},
+                      {"longest_alone", tune("T_alone", 32)},
+                      {"capacity", plan_tiling(a_, device_).capacity}});
     plan.cycles = gather_cycles(1);
     return plan;
   }
@@ -213,11 +256,14 @@ class Planner {
     const int warp_width = tune("T_warp_width", tensor_cores ? 64 : 2048 / warp_height);
     const int warps_across =
         tune("T_across",
-             p_.columns <= warp_width ? 1 : std::max(1, (tensor_cores || height == 64 ? 4 : 2) / warps_down));
+             p_.columns <= warp_width ? 1 : std::max(1, (tensor_cores || height >= 32 ? 4 : 2) / warps_down));
     const int width = warp_width * warps_across;
     const int stages = tune("T_stages", 3);
-    CudaPlan plan = start(Method::tiles, "tiles.cuh", "tile_product", "ProductParams",
-                          32 * warps_down * warps_across, tensor_cores && warp_height * warp_width <= 2048 ? 128 : tensor_cores ? 255 : 168);
+    CudaPlan plan =
+        start(Method::tiles, "tiles.cuh", "tile_product", "ProductParams", 32 * warps_down * warps_across,
+              tensor_cores && warp_height * warp_width <= 2048 ? 128
+              : tensor_cores                                   ? 255
+                                                               : 168);
     plan.kernel.with({{"height", height}, {"warp_height", warp_height}});
     const int stage_bytes =
         tensor_cores ? half_tile_bytes(depth, width) + height * (depth + 8) * 2
@@ -228,7 +274,7 @@ class Planner {
 
     const double columns = static_cast<double>(plan.column_tiles * width);
     const double loading =
-        scalars_ / height * columns * std::max(size_ * depth, x_along_rows_ ? 64 : 0) / depth / 24;
+        scalars_ / height * columns * std::max(size_ * depth, x_along_rows_ ? 64 : 0) / depth / 22;
     const double arithmetic = scalars_ * columns / (tensor_cores ? 1024 : 96);
     const auto busy = static_cast<double>(
         std::min<std::int64_t>(plan.row_tiles * plan.column_tiles, device_.multiprocessors));
@@ -240,7 +286,8 @@ class Planner {
     if (!can_mark_faults() || a_.entries == 0) return std::nullopt;
     std::optional<CudaPlan> best;
     const int forced = tune("T_warps", 0);
-    for (const int warps : {16, 12, 8, 4}) {
+    for (const int warps : {32, 24, 16, 12, 8, 4}) {
+      if (warps > 16 && (product_.has_blocks() || sum_size_ != 4)) continue;
       std::optional<CudaPlan> plan = panel(forced > 0 ? forced : warps);
       if (plan && (!best || plan->cycles < best->cycles)) best = std::move(plan);
     }
@@ -249,7 +296,7 @@ class Planner {
 
   std::optional<CudaPlan> panel(int warps) const {
     const bool tensor_cores = has_tensor_cores();
-    const int strip_rows = tune("T_strip", tensor_cores ? 32 : 16);
+    const int strip_rows = tune("T_strip", tensor_cores ? 32 : product_.has_blocks() ? 16 : 8);
     const int height = tensor_cores ? 16 * largest_divisor(a_.block_rows / 16, std::min(2, strip_rows / 16))
                                     : largest_divisor(a_.block_rows, std::min(16, strip_rows));
     const int groups = strip_rows / height;
@@ -267,46 +314,61 @@ class Planner {
     };
     const int shared = std::min(device_.shared_bytes_per_block,
                                 device_.shared_bytes_per_multiprocessor / tune("T_blocks", 1) - 1024);
+    const int header_bytes = 8 * width + 128;
+    // The records of a block come together.
+    const auto spread = [&](double mean) {
+      return std::sqrt(mean * static_cast<double>(a_.block_columns / record_width));
+    };
     const auto buffer_bytes = [&](int depth) {
-      return ((shared - 8 * width) / stages - tile_bytes(depth)) / warps / 16 * 16;
+      return ((shared - header_bytes) / stages - tile_bytes(depth)) / warps / 16 * 16;
     };
     const auto mean_records = [&](int depth) {
       return records / static_cast<double>(strips * ceil_div(product_.depth(), depth));
     };
     int depth = tensor_cores ? 256 : 128;
-    while (depth > 32 && buffer_bytes(depth) < record_bytes * (1.2 * mean_records(depth) +
-                                                               2 * std::sqrt(mean_records(depth)) + 1))
+    while (depth > 32 && buffer_bytes(depth) <
+                             record_bytes * (1.2 * mean_records(depth) + 2 * spread(mean_records(depth)) + 1))
       depth /= 2;
     depth = tune("T_depth", depth);
     const std::int64_t chunks = ceil_div(product_.depth(), depth);
     constexpr double most = 1 << 30;
     if (chunks > 512 || records > most || static_cast<double>(strips * chunks * groups) > most ||
-        buffer_bytes(depth) < 16)
+        buffer_bytes(depth) < 32)
       return std::nullopt;
 
-    CudaPlan plan =
-        start(Method::panel, "panel.cuh", "panel_product", "PanelParams", 32 * warps, tune("T_blocks", 1) > 1 ? 65536 / 32 / warps / tune("T_blocks", 1) : 65536);
+    // The copy engine takes whole lines as they are, and is slow on short ones.
+    const bool has_lines = x_along_rows_ ? tensor_cores && pack_of(p_.x, true, product_.depth()) > 1
+                                         : (tensor_cores || size_ == sum_size_) &&
+                                               pack_of(p_.x, false, p_.extents[0]) > 1 &&
+                                               (p_.extents[1] == 1 || p_.extents[0] % width == 0);
+    const bool bulk = device_.arch >= 90 && has_lines &&
+                      tune("T_bulk", (x_along_rows_ ? depth : width) * size_ >= 256) != 0;
+    CudaPlan plan = start(Method::panel, "panel.cuh", "panel_product", "PanelParams", 32 * warps,
+                          tune("T_blocks", 1) > 1 ? 65536 / 32 / warps / tune("T_blocks", 1) : 65536);
     plan.kernel.with({{"tensor_cores", tensor_cores},
+                      {"bulk", bulk},
                       {"height", height},
                       {"groups", groups},
                       {"record_bytes", record_bytes},
                       {"buffer_bytes", buffer_bytes(depth)},
-                      {"unroll", tune("T_unroll", height > 2 ? 1 : 2)}});
+                      {"unroll", tune("T_unroll", height > 2 || mean_records(depth) < 6 * groups ? 1 : 2)}});
     plan.shared_bytes = shared;
-    if (add_tile_settings(plan, warps * groups * height, width, depth, stages) > shared) return std::nullopt;
+    if (add_tile_settings(plan, warps * groups * height, width, depth, stages) + header_bytes > shared)
+      return std::nullopt;
     plan.regrouping = {std::llround(records), record_bytes, static_cast<int>(strips), groups,
                        static_cast<int>(chunks)};
 
     // A chunk takes as long as its loads, the work on it, or the chain of latencies in its busiest warp.
     const double own = mean_records(depth);
-    const double busiest = own + 1.5 * std::sqrt(own);
+    const double busiest = own + 1.5 * spread(own);
     const double per_record = tensor_cores ? height * 1.25 : std::max(5.5, height * 1.25);
-    const double loading = (tile_bytes(depth) + own * warps * record_bytes) / 28 + 600;
-    const double per_chunk =
-        std::max({loading, (own + busiest) / 2 * warps * per_record, busiest * (40 + 4 * per_record)});
+    const double loading = (tile_bytes(depth) + own * warps * record_bytes) / 24;
+    const double work =
+        std::max((own + (busiest - own) / 3) * warps * per_record, busiest * (80 + 2 * per_record));
+    const double per_chunk = 400 + (bulk ? std::max(loading, work) : 0.8 * loading + work);
     const auto waves =
         static_cast<double>(ceil_div(plan.row_tiles * plan.column_tiles, device_.multiprocessors));
-    plan.cycles = waves * (static_cast<double>(chunks) * per_chunk + 400 * warps) + 8000;
+    plan.cycles = waves * (static_cast<double>(chunks) * per_chunk + 25 * warps * strip_rows) + 12000;
     // A row far above the mean holds up its whole thread block.
     if (checked_) plan.cycles += static_cast<double>(product_.index.inspection->longest_row) * 40;
     return plan;
