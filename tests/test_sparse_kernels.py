@@ -129,7 +129,9 @@ def test_rows_of_very_uneven_length(rng, backend, kernel, columns, inspected):
 def test_a_stencil_with_rows_of_even_length(rng, backend, sides):
     size, strides = np.prod(sides), np.cumprod([1, *sides[:-1]])
     offsets = [0, *strides, *-strides]
-    source = scipy.sparse.diags_array(list(rng.standard_normal((len(offsets), size))), offsets=offsets, shape=(size, size)).tocsr()
+    source = scipy.sparse.diags_array(
+        list(rng.standard_normal((len(offsets), size))), offsets=offsets, shape=(size, size)
+    ).tocsr()
     case = Case(source.data.astype(np.float32), source.indices, source.indptr, source.shape)
     a, x = case.matrix(backend), random_array(rng, (size, 32), "float32")
     with gpu_kernel("even"):
@@ -299,4 +301,4 @@ def test_kernels_compile(rng, compile_check):
         sparse.sddmm(a, x, x)
         a.to_dense()
 
-    compile_check(products, allowed_spill_bytes=99)
+    compile_check(products, allowed_spill_bytes=16)

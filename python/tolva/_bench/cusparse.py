@@ -43,7 +43,7 @@ _handle = functools.cache(lambda: _create(""))
 
 
 def products(bench: Bench, arrays: tuple[Array, Array, Array], x: Array) -> dict[str, Callable[[], Array]]:
-    """a @ x in float32 by each algorithm that takes it, with its buffer, its preprocessing and its result ready."""
+    """a @ x in float32 by each algorithm, with its buffer, its preprocessing and its result ready."""
     data, indices, indptr = arrays
     library = owner_of(x)
     rows, depth = len(indptr) - 1, len(x)

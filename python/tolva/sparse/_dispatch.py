@@ -35,6 +35,10 @@ def multiply(
 
         return _sparse.multiply_then(operation, [data, x, bias], pattern, axis, epilogue, out)
 
+    is_simple = type(x).__module__ == "torch" and out is None and (bound is None or not bound.arguments)
+    if is_simple and (plain := _torch_side().plain_call(operation, data, x, bias)) is not None:
+        return _run.multiply(plain, pattern, axis, bound)
+
     call = gather(operation, [data, x, bias], out, names=["the matrix", "the dense operand", "the bias"])
     if bound is not None and bound.arrays:
         # They may be the only tensors of the call, but have no say in its type.

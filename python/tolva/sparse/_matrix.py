@@ -199,7 +199,8 @@ class Matrix:
     def __repr__(self) -> str:
         kind = "CSR" if self.block is None else "BSR, blocks of {}x{}".format(*self.block)
         dtype = owner_of(self._data).dtype(self._data)
-        return f"<tolva.sparse.Matrix {self.shape[0]}x{self.shape[1]} {dtype} on {self.device}, {kind}, {self.nnz} stored values>"
+        size = "{}x{}".format(*self.shape)
+        return f"<tolva.sparse.Matrix {size} {dtype} on {self.device}, {kind}, {self.nnz} stored values>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise TypeError("a sparse Matrix is not made dense implicitly: use to_dense()")

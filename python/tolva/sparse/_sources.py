@@ -133,7 +133,8 @@ def _check_coordinates(operation: str, source: Any) -> None:
     for role, values, extent in zip(("row", "col"), (source.row, source.col), source.shape, strict=True):
         if (bad := np.flatnonzero((values < 0) | (values >= extent))).size:
             raise ValueError(
-                f"{operation}: {role} must be from 0 to {extent - 1} but holds {values[bad[0]]} at position {bad[0]}"
+                f"{operation}: {role} must be from 0 to {extent - 1}"
+                f" but holds {values[bad[0]]} at position {bad[0]}"
             )
 
 

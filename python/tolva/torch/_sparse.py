@@ -1,7 +1,7 @@
 """Sparse operations as PyTorch operators, with their derivatives.
 
-A pattern travels as five arguments: indices, indptr, the rows and columns as stored, and whether the matrix is
-the transpose of that.
+A pattern travels as five arguments: indices, indptr, the rows and columns as stored, and whether the matrix
+is the transpose of that.
 """
 
 import math
@@ -14,11 +14,12 @@ from torch import Tensor
 from tolva import _core
 from tolva._arrays import Array, Call, gather, traceable
 from tolva._arrays.dtypes import name_of
-from tolva._arrays.torch import DTYPES
+from tolva._arrays.torch import DTYPES, TORCH
 from tolva._epilogue import resolve
 from tolva.sparse import _run
 from tolva.sparse._pattern import Pattern, find_inspected
 from tolva.torch._operators import (
+    PLAIN_TYPES,
     apply,
     autocast,
     batch_first,
@@ -76,7 +77,8 @@ def _fake_transpose(
 
 
 _product = operator(
-    f"sparse_product(str operation, Tensor data, Tensor x, Tensor? bias, {_PATTERN}, int axis, str activation) -> Tensor",
+    f"sparse_product(str operation, Tensor data, Tensor x, Tensor? bias, {_PATTERN},"
+    " int axis, str activation) -> Tensor",
     _run_product,
     _fake_product,
 )
@@ -91,7 +93,8 @@ _add = operator(
     lambda operation, data, dense, *pattern: data.new_empty(Pattern(*pattern).shape),
 )
 _transpose = operator(
-    "sparse_transpose(Tensor indices, Tensor indptr, SymInt rows, SymInt columns, SymInt[] block) -> (Tensor, Tensor, Tensor)",
+    "sparse_transpose(Tensor indices, Tensor indptr, SymInt rows, SymInt columns, SymInt[] block)"
+    " -> (Tensor, Tensor, Tensor)",
     _run_transpose,
     _fake_transpose,
 )
@@ -269,6 +272,16 @@ def _of_one_type(operation: str, operands: Sequence[Any], lowered: bool) -> list
     return [tensor if tensor is None else tensor.to(DTYPES[call.dtype]) for tensor in call.operands]
 
 
+def plain_call(operation: str, data: Array, x: Tensor, bias: Array) -> Call | None:
+    """The call as `gather` would make it, if that would change nothing and it runs directly."""
+    for tensor in (data, x) if bias is None else (data, x, bias):
+        if type(tensor) not in PLAIN_TYPES or tensor.dtype is not x.dtype or tensor.is_neg():
+            return None
+    call = Call(operation, TORCH, TORCH.device(x), name_of(x.dtype), [data, x, bias], None)
+    is_usual = call.dtype in DTYPES and (x.is_cpu or x.is_cuda) and not x.is_nested
+    return call if is_usual and runs_directly(call) else None
+
+
 def runs_directly(call: Call) -> bool:
     """Whether nothing of torch's has a part in a product."""
     arguments = (*call.operands, call.out)
@@ -280,7 +293,7 @@ def runs_directly(call: Call) -> bool:
 
 
 @traceable
-def _multiply(operation: str, data: Tensor, x: Tensor, bias: Any, *rest: Any) -> Tensor:
+def multiply(operation: str, data: Tensor, x: Tensor, bias: Any, *rest: Any) -> Tensor:
     *pattern, axis, activation = rest
     data, x, bias = _of_one_type(operation, [data, x, bias], True)
     axis = axis if axis >= 0 else max(x.ndim + axis, 0)
@@ -330,7 +343,7 @@ def multiply_then(
 ) -> Array:
     """The product of the values, the dense operand and the bias. A named epilogue is fused if it can be."""
     is_named = isinstance(epilogue, str)
-    result = _multiply(operation, *operands, *pattern[:5], axis, epilogue if is_named else "")
+    result = multiply(operation, *operands, *pattern[:5], axis, epilogue if is_named else "")
     if not is_named and (bound := resolve(epilogue, operation)) is not None:
         result = bound(result)
     if out is None:

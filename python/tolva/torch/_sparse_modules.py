@@ -32,7 +32,8 @@ class _SparseLayer(nn.Module):
         )
         if bias is not None and tuple(bias.shape) != weight.shape[:1]:
             raise ValueError(
-                f"{type(self).__name__}: the bias must have shape {weight.shape[:1]} but has {tuple(bias.shape)}"
+                f"{type(self).__name__}: the bias must have shape {weight.shape[:1]}"
+                f" but has {tuple(bias.shape)}"
             )
         self.values = _parameter(values)
         self.register_parameter(
@@ -196,7 +197,8 @@ class SparseConv2d(_SparseLayer):
             or module.padding not in ((0, 0), "valid", "same")
         ):
             raise ValueError(
-                f"SparseConv2d.from_dense: the kernel must be 1x1, without groups or padding, but the module is {module}"
+                "SparseConv2d.from_dense: the kernel must be 1x1, without groups or padding,"
+                f" but the module is {module}"
             )
         weight = sparse.matrix(module.weight.detach()[:, :, 0, 0], block)
         return cls(weight, module.bias, stride=(module.stride[0], module.stride[1]))._copy_settings(module)

@@ -85,16 +85,16 @@ void copy_async(void* target, const void* source, bool valid = true) {
 inline void commit_copies() { standin_commit_copies(); }
 
 // The signal holds the bytes that were announced less those that were started.
-STANDIN_UNCHECKED inline void init_bulk_signal(unsigned long long* signal, int) {
+STANDIN_UNCHECKED void init_bulk_signal(unsigned long long* signal, int) {
   if (__CUDA_ARCH__ < 900) standin_fault("bulk copies need sm_90");
   *signal = 0;
 }
 
-STANDIN_UNCHECKED inline void announce_bulk_copies(unsigned long long* signal, int bytes) {
+STANDIN_UNCHECKED void announce_bulk_copies(unsigned long long* signal, int bytes) {
   *signal += bytes;
 }
 
-STANDIN_UNCHECKED inline void copy_bulk(void* target, const void* source, int bytes,
+STANDIN_UNCHECKED void copy_bulk(void* target, const void* source, int bytes,
                                         unsigned long long* signal) {
   if (bytes <= 0 || bytes % 16 != 0) standin_fault("a bulk copy moves a positive multiple of 16 bytes");
   *signal -= bytes;
@@ -104,7 +104,7 @@ STANDIN_UNCHECKED inline void copy_bulk(void* target, const void* source, int by
   }
 }
 
-STANDIN_UNCHECKED inline void wait_bulk_copies(unsigned long long* signal, int) {
+STANDIN_UNCHECKED void wait_bulk_copies(unsigned long long* signal, int) {
   standin_commit_copies();
   standin_wait_copies(0);
   __syncthreads();

@@ -65,10 +65,8 @@ def _operands(
     arrays = index_arrays(operation, data, indices, indptr, dense)
     if not is_compiling() and library_of(dense) is None:
         dense = gather(operation, [arrays[0], dense], names=["the data", "the dense operand"]).operands[1]
-    if len(getattr(dense, "shape", ())) != rank:
-        raise ValueError(
-            f"{operation}: the dense operand must have {rank} axes but has shape {tuple(getattr(dense, 'shape', ()))}"
-        )
+    if len(shape := tuple(getattr(dense, "shape", ()))) != rank:
+        raise ValueError(f"{operation}: the dense operand must have {rank} axes but has shape {shape}")
     return [dense, *arrays]
 
 

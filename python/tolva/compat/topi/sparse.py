@@ -20,7 +20,7 @@ def csrmm(a: Any, b: Array, c: Array = None) -> Array:
 
 
 def dense(data: Any, weight: Any, bias: Array = None) -> Array:
-    """data @ weight.T + bias, where exactly one of the two is sparse and the bias has one value per column."""
+    """data @ weight.T + bias, with exactly one of the two sparse. The bias has one value per column."""
     return linear(data, weight, bias)
 
 
