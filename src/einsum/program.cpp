@@ -162,9 +162,17 @@ class Runner {
     return views;
   }
 
+  /// While sizes are asked for, the workspace, `out` and the inputs may lack memory. They must not seem to
+  /// overlap.
+  void* placeholder(int argument) const {
+    const int region = argument < 0 ? 1 : argument + 1 == static_cast<int>(call_.argument_count()) ? 2 : 3;
+    return reinterpret_cast<void*>(static_cast<std::uintptr_t>(region)
+                                   << 60);  // NOLINT(performance-no-int-to-ptr)
+  }
+
   void* locate(const Address& address) const {
-    void* const base = address.argument < 0 ? workspace_ : call_.argument(address.argument).data;
-    if (base == nullptr) return nullptr;  // Only while sizes are being asked for.
+    void* base = address.argument < 0 ? workspace_ : call_.argument(address.argument).data;
+    if (base == nullptr) base = placeholder(address.argument);
     auto offset = static_cast<std::int64_t>(address.offset);
     for (const Address::Move& move : address.moves) offset += positions_[move.loop] * move.bytes;
     return static_cast<std::byte*>(base) + offset;
