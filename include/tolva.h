@@ -1,0 +1,1 @@
+#include "tolva/tolva.h"

@@ -1,0 +1,12 @@
+// The whole C++ API.
+#pragma once
+
+#include "tolva/context.hpp"
+#include "tolva/dtype.hpp"
+#include "tolva/einsum.hpp"
+#include "tolva/error.hpp"
+#include "tolva/kernel.hpp"
+#include "tolva/linalg.hpp"
+#include "tolva/settings.hpp"
+#include "tolva/sparse.hpp"
+#include "tolva/tensor.hpp"
