@@ -66,11 +66,14 @@ endif()
 set(tolva_system_libraries OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(tolva SHARED ${tolva_objects})
+add_library(tolva::tolva ALIAS tolva)
 target_include_directories(tolva PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tolva PUBLIC cxx_std_20)
 target_link_libraries(tolva PRIVATE ${tolva_system_libraries})
 target_link_options(tolva PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map -Wl,-z,defs
                     -Wl,--gc-sections)
+
+include(cmake/Install.cmake)
 
 if(TOLVA_PYTHON)
   add_subdirectory(python)
