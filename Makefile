@@ -11,19 +11,20 @@ SHELL := bash
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # The tests run side by side, where threads that spin would starve each other.
-test-cpp test-python test-isas check: export OMP_WAIT_POLICY := passive
+test-cpp test-python test-isas test-julia check: export OMP_WAIT_POLICY := passive
 
 # The instruction sets that this processor has below its best.
 LOWER_ISAS := $(shell grep -qw avx2 /proc/cpuinfo && echo baseline; grep -qw avx512vl /proc/cpuinfo && echo avx2)
-CPP_FILES = $(shell find include src python tests examples -regex '.*\.\([ch]pp\|cuh\|[ch]\)')
+CPP_FILES = $(shell find include src python tests examples benchmarks -regex '.*\.\([ch]pp\|cuh\|[ch]\)')
 
-.PHONY: demo test check lint format test-cpp test-python test-isas install install-with-tests clean
+.PHONY: demo test check lint format test-cpp test-python test-isas test-package test-julia
+.PHONY: install install-with-tests clean
 .NOTPARALLEL:
 
 demo: install
 	python examples/demo.py
 
-test: lint test-cpp test-python test-isas
+test: lint test-cpp test-python test-isas test-package test-julia
 
 check: install-with-tests
 	.ci/check
@@ -51,6 +52,17 @@ test-isas: install-with-tests
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --exclude-regex cuda; \
 	  pytest --quiet --numprocesses $(JOBS) --dist worksteal --cpu-kernels; \
 	done
+
+test-package: install-with-tests
+	@command -v pkg-config >/dev/null || .ci/require pkg-config
+	tests/package/run $(BUILD)
+
+test-julia: install-with-tests
+ifeq ($(shell command -v julia),)
+	@echo "Skipped the Julia tests: julia is not installed."
+else
+	TOLVA_LIBRARY=$(CURDIR)/$(BUILD)/libtolva.so julia --project=julia --threads 4 julia/test/runtests.jl
+endif
 
 # One build folder serves the package, the C++ tests and the linter, so nothing is compiled twice.
 install: TESTS := OFF
