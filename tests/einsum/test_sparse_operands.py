@@ -115,7 +115,11 @@ def differentiable(torch, device, rng, equation, dtype):
         sparse = [matrix.with_data(data) for matrix, data in zip(matrices, tensors, strict=False)]
         return tolva.einsum(equation, *sparse, *tensors[count:], alpha=2)
 
-    return function, [x.to(dtype).requires_grad_() for x in inputs], 2 * exact(equation, arrays)
+    return (
+        function,
+        [x.new_empty(x.shape, dtype=dtype).copy_(x).requires_grad_() for x in inputs],
+        2 * exact(equation, arrays),
+    )
 
 
 @pytest.mark.parametrize("equation", CASES)
