@@ -11,6 +11,12 @@
 namespace tolva::detail::einsum::gpu {
 namespace {
 
+/// About the bytes that would take as long to move as the problem takes to run.
+double effort(const Problem& problem) { return problem.total_bytes() + problem.points() / 16; }
+
+/// Whether the problem runs long enough to deserve a kernel cut to its own extents.
+bool is_heavy(const Problem& problem) { return effort(problem) > 1.2e8; }
+
 int largest_divisor(int value, int limit) {
   if (value <= limit) return value;
   if (std::has_single_bit(static_cast<unsigned>(value)))
@@ -122,28 +128,31 @@ double box_count(const Problem& problem, const Box& box, bool summed) {
 }
 
 Problem with_rounded_extents(Problem problem) {
+  const std::int64_t longest_kept = is_heavy(problem) ? 256 : 96;
   for (Loop& loop : problem.loops) {
-    if (loop.extent <= 96 || (loop.extent % 32 == 0 && loop.extent <= 512)) continue;
+    if (loop.extent <= longest_kept || (loop.extent % 32 == 0 && loop.extent <= 512)) continue;
     const auto top = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(loop.extent)));
-    loop.extent = round_up(loop.extent, top / 2);
+    loop.extent = round_up(loop.extent, top / (is_heavy(problem) ? 4 : 2));
   }
   return problem;
 }
 
 std::vector<std::vector<int>> candidate_sides(const Problem& problem, int longest, int summed_overhang) {
-  const bool large = problem.total_bytes() + problem.points() / 16 > 8e6;
+  const bool large = effort(problem) > 8e6;
+  const bool heavy = is_heavy(problem);
   std::vector<std::vector<int>> sides;
   for (const Loop& loop : problem.loops) {
-    const std::int64_t reach =
-        loop.summed ? std::max<std::int64_t>(loop.extent, summed_overhang) : loop.extent;
+    const std::int64_t extent = loop.extent;
+    const std::int64_t reach = loop.summed ? std::max<std::int64_t>(extent, summed_overhang) : extent;
     std::vector<int>& list = sides.emplace_back();
     for (int side = 1; side <= longest && side < 2 * reach; ++side) {
       const int odd_part = side / (side & -side);
-      const bool divides = loop.extent % side == 0 && loop.extent <= (side % 4 == 0 ? 96 : 48);
-      const bool covers = side % 8 == 0 && odd_part <= 5 && side >= loop.extent && side < loop.extent * 3 / 2;
-      const bool thirds = odd_part == 3 && side >= 48 && (loop.extent % side == 0 || loop.extent >= 2048);
-      if (odd_part == 1 || (large && (divides || thirds || (covers && loop.extent <= 96))))
-        list.push_back(side);
+      const bool divides = extent % side == 0 && extent <= (heavy ? 128 : side % 4 == 0 ? 96 : 48);
+      const bool thirds = odd_part == 3 && side >= 48 && (extent % side == 0 || extent >= 2048);
+      // The shortest multiple of 4 or 8 that covers the extent in so few boxes.
+      const bool snug = side == round_up(ceil_div(extent, ceil_div(extent, side)), side > 32 ? 8 : 4) &&
+                        (heavy ? extent <= 256 : extent <= side && side <= 96 && side % 8 == 0);
+      if (odd_part == 1 || (large && (divides || thirds || snug))) list.push_back(side);
     }
   }
   return sides;

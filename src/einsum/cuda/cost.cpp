@@ -18,6 +18,10 @@ constexpr double block_start_cycles = 600;
 constexpr double read_run_bytes = 12;
 constexpr double write_run_bytes = 20;
 
+/// L2 merges most of the sectors that two accesses share, but less readily when they are written.
+constexpr double read_waste_share = 0.5;
+constexpr double write_waste_share = 1.0;
+
 double fourth_power(double value) { return value * value * value * value; }
 
 }  // namespace
@@ -36,9 +40,9 @@ double overlapped(double first, double second) {
   return std::sqrt(std::sqrt(fourth_power(first) + fourth_power(second)));
 }
 
-void Work::add_memory(const Footprint& tensor, double run, bool writes) {
-  // L2 merges most of the sectors that two blocks share, but less readily when they are written.
-  bytes += tensor.bytes() * (1 + (tensor.sector_bytes(run) / run - 1) * (writes ? 0.7 : 0.25));
+void Work::add_memory(const Footprint& tensor, double run, double waste, bool writes) {
+  bytes += tensor.bytes();
+  (writes ? write_waste : read_waste) += tensor.bytes() * waste;
   (writes ? write_runs : read_runs) += tensor.bytes() / run;
 }
 
@@ -47,7 +51,7 @@ void Work::add_traffic(const Footprint& tensor, const Box& box, double elements,
   const double run = tensor.run_bytes(box);
   const double moved = elements * tensor.item_bytes() * times;
   const double accesses = elements * times / (32 * width);
-  add_memory(tensor, run, writes);
+  add_memory(tensor, run, tensor.sector_bytes(run) / run - 1, writes);
   l2_bytes += moved * tensor.sector_bytes(run) / run;
   load_store_cycles += std::max(accesses, moved / 128) + moved / std::max(run, 4.0);
   instructions += 4 * accesses;
@@ -75,7 +79,7 @@ double Work::cycles(const cuda::DeviceInfo& device) const {
       block_start_cycles + round_trips * round_trip_cycles + busy * std::max(1.0, 192.0 / threads);
   const double on_chip = overlapped(turns * busy, std::ceil(turns / together) * alone);
   const double memory =
-      memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes, device);
+      memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes + read_waste * read_waste_share + write_waste * write_waste_share, device);
   // The fewer the blocks, the more often all of them wait at a barrier together.
   return launch_cycles + overlapped(on_chip, memory) * (1 + 0.12 / together);
 }

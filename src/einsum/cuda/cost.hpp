@@ -38,6 +38,9 @@ struct Work {
   double bytes = 0;
   double read_runs = 0;
   double write_runs = 0;
+  /// The unwanted bytes of sectors that are only partly used.
+  double read_waste = 0;
+  double write_waste = 0;
 
   // Of one block.
   double math_cycles = 0;
@@ -46,8 +49,8 @@ struct Work {
   double l2_bytes = 0;
   double round_trips = 1;  ///< Waits for memory that follow one another.
 
-  /// Counts the one pass over a tensor in device memory, in runs of `run` bytes.
-  void add_memory(const Footprint& tensor, double run, bool writes);
+  /// Counts the one pass over a tensor in device memory, in runs of `run` bytes that touch `waste` times as many besides.
+  void add_memory(const Footprint& tensor, double run, double waste, bool writes);
   /// Counts that pass, and a block's `times` visits to a tensor's box of `elements`, at `width` elements an
   /// access.
   void add_traffic(const Footprint& tensor, const Box& box, double elements, int width, double times,

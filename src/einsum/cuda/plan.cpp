@@ -44,7 +44,7 @@ Candidates rank_candidates(const Problem& problem, bool thorough) {
   propose_stream(problem, thorough, candidates);
   // The searches take milliseconds, so they are left out where they could gain next to nothing.
   const double floor = launch_cycles + memory_cycles(problem.total_bytes(), *problem.device);
-  if (thorough || cheapest(candidates) > 1.05 * floor + launch_cycles) {
+  if (thorough || cheapest(candidates) > floor + launch_cycles) {
     propose_permute(problem, thorough, candidates);
     propose_direct(problem, thorough, candidates);
     Candidates products;

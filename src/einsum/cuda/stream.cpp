@@ -43,11 +43,14 @@ Work estimate(const Problem& problem, const StreamShape& shape, int splits) {
     const double times = writes ? 1 : steps;
     const double accesses = warps * walk.repeats.count * times;
     const double run = tensor.run_bytes(box);
-    work.add_memory(tensor, run, writes);
-    // L1 gathers a block's reads, but every store goes on to L2.
-    work.l2_bytes +=
-        writes ? accesses * pieces_touched(problem, slot, walk, 32) * 32
-               : times * volume(tensor.modes(), box) * tensor.item_bytes() * tensor.sector_bytes(run) / run;
+    // L1 gathers a block's reads, but each warp's store goes on to L2 by itself.
+    double spread = tensor.sector_bytes(run) / run;
+    if (writes) {
+      const int access_bytes = walk.width * tensor.item_bytes();
+      spread = std::max(spread, pieces_touched(problem, slot, walk, 32) * 32 / (pieces_touched(problem, slot, walk, access_bytes) * access_bytes));
+    }
+    work.add_memory(tensor, run, spread - 1, writes);
+    work.l2_bytes += times * volume(tensor.modes(), box) * tensor.item_bytes() * spread;
     work.load_store_cycles +=
         accesses * std::max(pieces_touched(problem, slot, walk, 128), walk.width * tensor.item_bytes() / 8.0);
     work.instructions += 5 * accesses;
