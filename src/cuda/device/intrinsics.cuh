@@ -101,6 +101,65 @@ TOLVA_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+/// `pointer + steps * stride` as one instruction. The compiler would redo the whole 64-bit sum behind
+/// `pointer`.
+template <class T>
+TOLVA_DEVICE T* advance(T* pointer, int steps, int stride) {
+  if (steps == 0) return pointer;
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(stride), "r"(steps * int(sizeof(T))));
+  return pointer;
+}
+
+// The accesses below move an unsigned integer, a uint2 or a uint4 under a predicate. An `if` becomes a branch
+// round the access and all that feeds it, and then each waits for the one before.
+
+// clang-format off
+#define TOLVA_PREDICATED(operand, instruction) \
+  "{ .reg .pred p; setp.ne.b32 p, " operand ", 0; @p " instruction "; }"
+
+#define TOLVA_STORE_IF(space, address)                                                              \
+  if constexpr (sizeof(Unit) == 16) {                                                               \
+    asm volatile(TOLVA_PREDICATED("%1", "st." space ".v4.b32 [%0], {%2, %3, %4, %5}")               \
+                 ::address, "r"(int(wanted)), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) \
+                 : "memory");                                                                       \
+  } else if constexpr (sizeof(Unit) == 8) {                                                         \
+    asm volatile(TOLVA_PREDICATED("%1", "st." space ".v2.b32 [%0], {%2, %3}")                       \
+                 ::address, "r"(int(wanted)), "r"(value.x), "r"(value.y) : "memory");               \
+  } else {                                                                                          \
+    asm volatile(TOLVA_PREDICATED("%1", "st." space ".b%3 [%0], %2")                                \
+                 ::address, "r"(int(wanted)), "r"(unsigned(value)), "n"(8 * sizeof(Unit)) : "memory"); \
+  }
+
+template <class Unit>
+TOLVA_DEVICE void store_global_if(bool wanted, Unit* target, Unit value) {
+  TOLVA_STORE_IF("global", "l"(target))
+}
+
+template <class Unit>
+TOLVA_DEVICE void store_shared_if(bool wanted, Unit* target, Unit value) {
+  TOLVA_STORE_IF("shared", "r"(shared_address(target)))
+}
+
+/// Gives zeros unless `wanted`.
+template <class Unit>
+TOLVA_DEVICE Unit load_global_if(bool wanted, const Unit* source) {
+  uint4 value = {};
+  if constexpr (sizeof(Unit) == 16) {
+    asm volatile(TOLVA_PREDICATED("%5", "ld.global.v4.b32 {%0, %1, %2, %3}, [%4]")
+                 : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w) : "l"(source), "r"(int(wanted)));
+    return value;
+  } else if constexpr (sizeof(Unit) == 8) {
+    asm volatile(TOLVA_PREDICATED("%3", "ld.global.v2.b32 {%0, %1}, [%2]")
+                 : "+r"(value.x), "+r"(value.y) : "l"(source), "r"(int(wanted)));
+    return {value.x, value.y};
+  } else {
+    asm volatile(TOLVA_PREDICATED("%2", "ld.global.b%3 %0, [%1]")
+                 : "+r"(value.x) : "l"(source), "r"(int(wanted)), "n"(8 * sizeof(Unit)));
+    return Unit(value.x);
+  }
+}
+// clang-format on
+
 /// Starts a copy of 4, 8 or 16 aligned bytes from global to shared memory. Unless `valid`, zeros are written
 /// and `source` is not read. The data has arrived after commit_copies(), wait_copies() and a barrier.
 template <int bytes>

@@ -136,17 +136,38 @@ using PackUnit = Conditional<
     bytes >= 16, uint4,
     Conditional<bytes == 8, uint2, Conditional<bytes == 4, uint32, Conditional<bytes == 2, uint16, uint8>>>>;
 
-template <int count, class T>
-TOLVA_DEVICE Pack<T, count> load_pack(const T* source) {
-  if constexpr (count == 1 && !is_complex<T>) return {{*source}};
+/// Builds a Pack from `load(pointer)` of each of its units.
+template <int count, class T, class Load>
+TOLVA_DEVICE Pack<T, count> load_units(const T* source, const Load& load) {
   using Unit = PackUnit<sizeof(T) * count>;
   Pack<T, count> value;
 #pragma unroll
   for (int index = 0; index < int(sizeof(value) / sizeof(Unit)); ++index) {
-    const Unit unit = reinterpret_cast<const Unit*>(source)[index];
+    const Unit unit = load(reinterpret_cast<const Unit*>(source) + index);
     memcpy(reinterpret_cast<char*>(&value) + index * sizeof(Unit), &unit, sizeof(Unit));
   }
   return value;
+}
+
+/// Calls `store(pointer, unit)` for each unit of a Pack.
+template <int count, class T, class Store>
+TOLVA_DEVICE void store_units(T* target, const Pack<T, count>& value, const Store& store) {
+  using Unit = PackUnit<sizeof(T) * count>;
+#pragma unroll
+  for (int index = 0; index < int(sizeof(value) / sizeof(Unit)); ++index) {
+    Unit unit;
+    memcpy(&unit, reinterpret_cast<const char*>(&value) + index * sizeof(Unit), sizeof(Unit));
+    store(reinterpret_cast<Unit*>(target) + index, unit);
+  }
+}
+
+template <int count, class T>
+TOLVA_DEVICE Pack<T, count> load_pack(const T* source) {
+  if constexpr (count == 1 && !is_complex<T>) {
+    return {{*source}};
+  } else {
+    return load_units<count>(source, [](const auto* unit) { return *unit; });
+  }
 }
 
 template <int count, class T>
@@ -154,13 +175,7 @@ TOLVA_DEVICE void store_pack(T* target, const Pack<T, count>& value) {
   if constexpr (count == 1 && !is_complex<T>) {
     *target = value[0];
   } else {
-    using Unit = PackUnit<sizeof(T) * count>;
-#pragma unroll
-    for (int index = 0; index < int(sizeof(value) / sizeof(Unit)); ++index) {
-      Unit unit;
-      memcpy(&unit, reinterpret_cast<const char*>(&value) + index * sizeof(Unit), sizeof(Unit));
-      store_whole(reinterpret_cast<Unit*>(target) + index, unit);
-    }
+    store_units(target, value, [](auto* place, auto unit) { store_whole(place, unit); });
   }
 }
 

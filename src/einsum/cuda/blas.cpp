@@ -126,14 +126,19 @@ double gemm_cycles(const Problem& problem, const Mapping& mapping) {
   const auto padded = [&](const Order& modes, double tile) {
     return std::ceil(extent_of(problem, modes) / tile) * tile;
   };
-  const double area =
-      extent_of(problem, mapping.batch) * padded(mapping.rows, 64) * padded(mapping.columns, 32);
+  const double area = extent_of(problem, mapping.batch) * padded(mapping.rows, 64) *
+                      padded(mapping.columns, tensor_cores ? 32 : 64);
   const double depth = extent_of(problem, mapping.depth) + (tensor_cores ? 64 : 24);
   // An output too small to fill the device makes cuBLAS split the sum, which it does less well.
   const double idle = 1 + std::min(0.12, 2048.0 * device.multiprocessors / area);
   const double math = area * depth * idle / (rate * device.multiprocessors);
   const double bytes = problem.bytes(slot_a) + problem.bytes(slot_b) + problem.bytes(slot_out);
-  return 1.5 * launch_cycles + overlapped(math, 1.08 * memory_cycles(bytes, device));
+  // Its best kernels need columns that start at multiples of 16 bytes.
+  const bool aligned = std::ranges::all_of(std::array{slot_a, slot_b, slot_out}, [&](int slot) {
+    const auto matrices = as_matrices(problem, slot, mapping);
+    return !matrices || matrices->leading * item_size(type) % 16 == 0;
+  });
+  return 1.5 * launch_cycles + overlapped(math, 1.08 * memory_cycles(bytes, device)) * (aligned ? 1 : 1.15);
 }
 
 /// A temporary that keeps the tensor's fastest mode in the inner side of its matrices.

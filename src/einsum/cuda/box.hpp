@@ -85,8 +85,8 @@ double volume(std::span<const int> modes, const Box& box);
 /// How many boxes cover the summed modes, or the free ones.
 double box_count(const Problem& problem, const Box& box, bool summed);
 
-/// The problem with its long extents rounded up to two or three binary digits. A search that counts boxes in it gives
-/// one answer for a range of sizes, and so one kernel.
+/// The problem with its long extents rounded up to two or three binary digits. A search that counts boxes in
+/// it gives one answer for a range of sizes, and so one kernel.
 Problem with_rounded_extents(Problem problem);
 
 /// The sides worth trying along each mode, ascending. Only a short extent of a large problem gets sides of

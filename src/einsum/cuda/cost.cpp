@@ -8,7 +8,7 @@
 namespace tolva::detail::einsum::gpu {
 namespace {
 
-// Fitted to the times of about a thousand kernels on an H100.
+// Fitted to the times of some 1,600 kernels on an H100.
 constexpr double memory_bytes_per_cycle = 13.2;
 constexpr double l2_bytes_per_cycle = 48.0;
 constexpr double instructions_per_cycle = 3.6;
@@ -19,8 +19,8 @@ constexpr double read_run_bytes = 12;
 constexpr double write_run_bytes = 20;
 
 /// L2 merges most of the sectors that two accesses share, but less readily when they are written.
-constexpr double read_waste_share = 0.5;
-constexpr double write_waste_share = 1.0;
+constexpr double read_waste_share = 0.4;
+constexpr double write_waste_share = 1.6;
 
 double fourth_power(double value) { return value * value * value * value; }
 
@@ -54,7 +54,7 @@ void Work::add_traffic(const Footprint& tensor, const Box& box, double elements,
   add_memory(tensor, run, tensor.sector_bytes(run) / run - 1, writes);
   l2_bytes += moved * tensor.sector_bytes(run) / run;
   load_store_cycles += std::max(accesses, moved / 128) + moved / std::max(run, 4.0);
-  instructions += 4 * accesses;
+  instructions += 7 * accesses;
 }
 
 int Work::resident(const cuda::DeviceInfo& device) const {
@@ -76,10 +76,11 @@ double Work::cycles(const cuda::DeviceInfo& device) const {
   const double busy = overlapped(arithmetic, overlapped(load_store_cycles, l2_bytes / l2_bytes_per_cycle));
   // A block alone is slower: it waits for memory, and one warp cannot keep a scheduler busy.
   const double alone =
-      block_start_cycles + round_trips * round_trip_cycles + busy * std::max(1.0, 192.0 / threads);
+      block_start_cycles + round_trips * round_trip_cycles + busy * std::max(1.0, 240.0 / threads);
   const double on_chip = overlapped(turns * busy, std::ceil(turns / together) * alone);
-  const double memory =
-      memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes + read_waste * read_waste_share + write_waste * write_waste_share, device);
+  const double memory = memory_cycles(bytes + read_runs * read_run_bytes + write_runs * write_run_bytes +
+                                          read_waste * read_waste_share + write_waste * write_waste_share,
+                                      device);
   // The fewer the blocks, the more often all of them wait at a barrier together.
   return launch_cycles + overlapped(on_chip, memory) * (1 + 0.12 / together);
 }

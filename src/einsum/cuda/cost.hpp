@@ -49,7 +49,8 @@ struct Work {
   double l2_bytes = 0;
   double round_trips = 1;  ///< Waits for memory that follow one another.
 
-  /// Counts the one pass over a tensor in device memory, in runs of `run` bytes that touch `waste` times as many besides.
+  /// Counts the one pass over a tensor in device memory, in runs of `run` bytes that touch `waste` times as
+  /// many besides.
   void add_memory(const Footprint& tensor, double run, double waste, bool writes);
   /// Counts that pass, and a block's `times` visits to a tensor's box of `elements`, at `width` elements an
   /// access.

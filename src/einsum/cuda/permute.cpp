@@ -9,7 +9,7 @@
 namespace tolva::detail::einsum::gpu {
 namespace {
 
-constexpr int max_repeats = 32;
+constexpr int max_repeats = 16;
 
 class Permutation {
  public:
@@ -77,7 +77,7 @@ void propose_permute(const Problem& problem, bool thorough, Candidates& candidat
   const auto sides = candidate_sides(problem, 512);
   const Problem rounded = with_rounded_extents(problem);
   std::set<std::pair<Box, int>> seen;
-  for (const int threads : thorough ? std::vector{256, 128, 512} : std::vector{256}) {
+  for (const int threads : thorough ? std::vector{256, 128, 512} : std::vector{256, 512}) {
     for (const int bytes : {16384, 4096}) {
       Box box = permutation.start(bytes);
       const auto offer = [&] {

@@ -47,7 +47,8 @@ Work estimate(const Problem& problem, const StreamShape& shape, int splits) {
     double spread = tensor.sector_bytes(run) / run;
     if (writes) {
       const int access_bytes = walk.width * tensor.item_bytes();
-      spread = std::max(spread, pieces_touched(problem, slot, walk, 32) * 32 / (pieces_touched(problem, slot, walk, access_bytes) * access_bytes));
+      spread = std::max(spread, pieces_touched(problem, slot, walk, 32) * 32 /
+                                    (pieces_touched(problem, slot, walk, access_bytes) * access_bytes));
     }
     work.add_memory(tensor, run, spread - 1, writes);
     work.l2_bytes += times * volume(tensor.modes(), box) * tensor.item_bytes() * spread;

@@ -45,6 +45,26 @@ STANDIN_UNCHECKED void multiply_fragments(T (&c)[4], const Fragments<T, depth>& 
 
 namespace tolva::device {
 
+template <class T>
+TOLVA_DEVICE T* advance(T* pointer, int steps, int stride) {
+  return pointer + static_cast<long long>(steps) * stride;
+}
+
+template <class Unit>
+TOLVA_DEVICE void store_global_if(bool wanted, Unit* target, Unit value) {
+  if (wanted) *target = value;
+}
+
+template <class Unit>
+TOLVA_DEVICE void store_shared_if(bool wanted, Unit* target, Unit value) {
+  store_global_if(wanted, target, value);
+}
+
+template <class Unit>
+TOLVA_DEVICE Unit load_global_if(bool wanted, const Unit* source) {
+  return wanted ? *source : Unit{};
+}
+
 template <class Unit>
 TOLVA_DEVICE void store_whole(Unit* target, Unit value) {
   *target = value;

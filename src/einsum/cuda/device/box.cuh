@@ -108,7 +108,12 @@ struct Walk {
              corner.remaining[ragged] - Threads::template coordinate<ragged>(threadIdx.x)));
   }
 
-  static TOLVA_DEVICE int local(int repeat) { return Threads::local(threadIdx.x) + Repeats::local(repeat); }
+  /// A run's place in shared memory. The two sums are apart so that the second becomes part of the
+  /// instruction.
+  template <class T>
+  static TOLVA_DEVICE T* local(T* shared, int repeat) {
+    return shared + Threads::local(threadIdx.x) + Repeats::local(repeat);
+  }
 };
 
 /// How a walk's runs lie in a tensor.
@@ -139,30 +144,51 @@ class Cursor {
         origin_(static_cast<Type*>(params.header.data[Of::slot]) + corner.offset[Of::slot] +
                 Path::Threads::template offset<Offset>(params, Of::slot, threadIdx.x)) {}
 
-  TOLVA_DEVICE Type* at(int repeat) const {
-    return origin_ + Path::Repeats::template offset<Offset>(params_, Of::slot, repeat);
+  TOLVA_DEVICE Type* at(int repeat, int item = 0) const {
+    return moved(moved(origin_, repeat, typename Path::Repeats{}), Path::run_mode, item);
   }
 
   TOLVA_DEVICE bool inside(int repeat) const { return Path::inside(corner_, repeat); }
 
   /// The stored elements, or zeros outside the tensor.
   TOLVA_DEVICE Pack<Type, Path::width> load(int repeat) const {
-    Pack<Type, Path::width> run = {};
-    const Type* source = at(repeat);
+    const auto load_unit = [&](const auto* unit) { return load_global_if(inside(repeat), unit); };
     if constexpr (Of::run == Run::packed) {
-      if (inside(repeat)) run = load_pack<Path::width>(source);
+      return load_units<Path::width>(at(repeat), load_unit);
     } else {
-      const auto stride =
-          Of::run == Run::constant ? 0 : Offset(params_.mode[Path::run_mode].stride[Of::slot]);
+      Pack<Type, Path::width> run;
 #pragma unroll
       for (int item = 0; item < Path::width; ++item) {
-        if (inside(repeat)) run[item] = source[item * stride];
+        run[item] =
+            Of::run == Run::constant && item > 0 ? run[0] : load_units<1>(at(repeat, item), load_unit)[0];
       }
+      return run;
     }
-    return run;
+  }
+
+  TOLVA_DEVICE void store(int repeat, const Pack<Type, Path::width>& run) const {
+    store_units(at(repeat), run,
+                [&](auto* place, auto unit) { store_global_if(inside(repeat), place, unit); });
   }
 
  private:
+  TOLVA_DEVICE Type* moved(Type* pointer, int mode, int steps) const {
+    const auto stride = Offset(params_.mode[mode].stride[Of::slot]);
+    if constexpr (sizeof(Offset) == 4) {
+      return advance(pointer, steps, stride);
+    } else {
+      return pointer + steps * stride;
+    }
+  }
+
+  /// The slowest digit goes first, so that neighbouring repeats share all steps but the last.
+  template <class First, class... Slower>
+  TOLVA_DEVICE Type* moved(Type* pointer, int repeat, Digits<First, Slower...> /*digits*/) const {
+    return moved(moved(pointer, repeat, Digits<Slower...>{}), First::mode, First::of(repeat) * First::step);
+  }
+
+  static TOLVA_DEVICE Type* moved(Type* pointer, int /*repeat*/, Digits<> /*digits*/) { return pointer; }
+
   const Params& params_;
   const Corner<Config>& corner_;
   Type* origin_;

@@ -40,7 +40,7 @@ TOLVA_DEVICE void multiply_panel([[maybe_unused]] const typename Config::Params&
       for (int repeat = 0; repeat < Path::repeats; ++repeat) factors[repeat] = cursor.load(repeat);
 #pragma unroll
       for (int repeat = 0; repeat < Path::repeats; ++repeat) {
-        auto* place = stage + Input::begin + Path::local(repeat);
+        auto* place = Path::local(stage + Input::begin, repeat);
         auto run = convert_run<Sum>(load_pack<Path::width>(place));
 #pragma unroll
         for (int item = 0; item < Path::width; ++item) {
@@ -102,11 +102,11 @@ TOLVA_DEVICE void stage_sums(const Engine& engine, typename Config::Staged* stag
   engine.each_run([&](int batch, int row, int column, auto sums) {
 #pragma unroll
     for (int item = 0; item < Config::staged_run; ++item) sums[item] = prepare(sums[item]);
-    if ((Config::spare_rows && row >= Config::rows) || (Config::spare_columns && column >= Config::columns))
-      return;
-    const int place =
-        Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
-    write_shared<Config::write_stride>(staged + place, convert_run<typename Config::Staged>(sums));
+    const bool in_box =
+        (!Config::spare_rows || row < Config::rows) && (!Config::spare_columns || column < Config::columns);
+    auto* place =
+        staged + Config::Batches::local(batch) + Config::Rows::local(row) + Config::Columns::local(column);
+    write_shared<Config::write_stride>(place, convert_run<typename Config::Staged>(sums), in_box);
   });
 }
 
@@ -130,7 +130,7 @@ TOLVA_DEVICE void direct(const typename Config::Params& params) {
 
   if (Store::threads < Config::threads && threadIdx.x >= Store::threads) return;
   const auto values = [&](int repeat) {
-    return read_shared<Config::read_stride, Store::width>(staged + Store::local(repeat));
+    return read_shared<Config::read_stride, Store::width>(Store::local(staged, repeat));
   };
   if constexpr (Config::only_alpha) {
     Output<Config>(params, corner).store_unchanged(values);

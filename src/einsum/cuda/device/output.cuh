@@ -29,8 +29,20 @@ class Output {
   /// Stores `values(repeat)` for each repeat, with nothing but a cast.
   template <class Values>
   TOLVA_DEVICE void store_unchanged(const Values& values) const {
+    // Loads cannot pass stores, so a group's loads are all issued before its first store.
+    constexpr int group = sizeof(Sums) > 16 ? 2 : sizeof(Sums) == 16 ? 4 : 8;
 #pragma unroll
-    for (int repeat = 0; repeat < Path::repeats; ++repeat) put(repeat, convert_run<Type>(values(repeat)));
+    for (int first = 0; first < Path::repeats; first += group) {
+      Pack<Type, width> runs[group];
+#pragma unroll
+      for (int member = 0; member < group; ++member) {
+        if (first + member < Path::repeats) runs[member] = convert_run<Type>(values(first + member));
+      }
+#pragma unroll
+      for (int member = 0; member < group; ++member) {
+        if (first + member < Path::repeats) cursor_.store(first + member, runs[member]);
+      }
+    }
   }
 
   template <class Values>
@@ -38,27 +50,10 @@ class Output {
     if constexpr (Config::only_alpha) {
       if (params_.header.scaled == 0) return store_unchanged(values);
     }
-    // Loads cannot pass stores, so a group's loads are all issued before its first store.
-    constexpr int group = sizeof(Sums) > 16 ? 2 : 4;
-#pragma unroll
-    for (int first = 0; first < Path::repeats; first += group) {
-      Sums sums[group];
-#pragma unroll
-      for (int member = 0; member < group; ++member) {
-        if (first + member < Path::repeats) sums[member] = finish(first + member, values(first + member));
-      }
-#pragma unroll
-      for (int member = 0; member < group; ++member) {
-        if (first + member < Path::repeats) put(first + member, convert_run<Type>(sums[member]));
-      }
-    }
+    store_unchanged([&](int repeat) { return finish(repeat, values(repeat)); });
   }
 
  private:
-  TOLVA_DEVICE void put(int repeat, const Pack<Type, width>& run) const {
-    if (cursor_.inside(repeat)) store_pack(cursor_.at(repeat), run);
-  }
-
   template <class Value>
   TOLVA_DEVICE Sums finish(int repeat, const Pack<Value, width>& values) const {
     Sums sums = convert_run<Sum>(values);

@@ -20,7 +20,7 @@ TOLVA_DEVICE void permute(const typename Config::Params& params) {
 
   if (Store::threads < Config::threads && threadIdx.x >= Store::threads) return;
   Output<Config>(params, corner).store([&](int repeat) {
-    auto run = read_shared<Config::read_stride, Store::width>(shared + Store::local(repeat));
+    auto run = read_shared<Config::read_stride, Store::width>(Store::local(shared, repeat));
 #pragma unroll
     for (int item = 0; item < Store::width; ++item) run[item] = value_of<typename In::Type, In>(run[item]);
     return run;

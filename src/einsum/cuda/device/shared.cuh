@@ -19,12 +19,13 @@ TOLVA_DEVICE Pack<T, width> read_shared(const T* source) {
 }
 
 template <int stride, int width, class T>
-TOLVA_DEVICE void write_shared(T* target, const Pack<T, width>& run) {
+TOLVA_DEVICE void write_shared(T* target, const Pack<T, width>& run, bool wanted = true) {
   if constexpr (stride == 0) {
-    store_pack(target, run);
+    store_units(target, run, [&](auto* place, auto unit) { store_shared_if(wanted, place, unit); });
   } else {
 #pragma unroll
-    for (int item = 0; item < width; ++item) target[item * stride] = run[item];
+    for (int item = 0; item < width; ++item)
+      write_shared<0>(target + item * stride, Pack<T, 1>{{run[item]}}, wanted);
   }
 }
 
@@ -38,7 +39,7 @@ TOLVA_DEVICE void fetch_box(const typename Config::Params& params, const Corner<
   if constexpr (stride == 0 && sizeof(Piece) >= 4) {
 #pragma unroll
     for (int repeat = 0; repeat < Path::repeats; ++repeat) {
-      copy_async<sizeof(Piece)>(shared + Path::local(repeat), cursor.at(repeat), cursor.inside(repeat));
+      copy_async<sizeof(Piece)>(Path::local(shared, repeat), cursor.at(repeat), cursor.inside(repeat));
     }
   } else {
     constexpr int group = sizeof(Piece) > 4 ? 8 : 16;
@@ -52,7 +53,7 @@ TOLVA_DEVICE void fetch_box(const typename Config::Params& params, const Corner<
 #pragma unroll
       for (int member = 0; member < group; ++member) {
         if (first + member < Path::repeats) {
-          write_shared<stride>(shared + Path::local(first + member), pieces[member]);
+          write_shared<stride>(Path::local(shared, first + member), pieces[member]);
         }
       }
     }
