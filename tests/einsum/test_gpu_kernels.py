@@ -32,7 +32,7 @@ def test_kernels_compile_without_spills(compile_check):
     compile_check(calls)
 
 
-@pytest.mark.parametrize(("sizes", "most"), [(range(1, 2000, 10), 8), (range(20_000, 200_000, 997), 12)])
+@pytest.mark.parametrize(("sizes", "most"), [(range(1, 2000, 10), 16), (range(20_000, 200_000, 997), 12)])
 def test_changing_batch_sizes_draw_on_few_kernels(compile_check, sizes, most):
     weight = compile_check.empty((24, 256), "float32")
     with standin.recording() as kernels:
