@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -59,10 +60,36 @@ def leaky_integrator() -> Problem:
     return Problem("time loop: 32 steps of 262,144 units", [normal(32, 2**18)], lambda x: scan(x)[0], loop)
 
 
+def eigenvalues() -> Problem:
+    return Problem(
+        "eigenvalues of 32,768 matrices of 8x8",
+        [normal(2**15, 8, 8)],
+        tolva.linalg.eigvalsh,
+        np.linalg.eigvalsh,
+    )
+
+
+def pruned_layer() -> Problem:
+    weight = scipy.sparse.csr_array(normal(3072, 768) * (rng.random((3072, 768)) < 0.1))
+    matrices: dict[str, Any] = {}
+
+    def product(x: Any) -> Any:
+        device = "cpu" if isinstance(x, np.ndarray) else "cuda:0"
+        if device not in matrices:
+            matrices[device] = tolva.sparse.matrix(weight, device=device)
+        return matrices[device] @ x
+
+    return Problem(
+        "sparse 3072x768 times 256 columns (SciPy)", [normal(768, 256)], product, weight.__matmul__
+    )
+
+
 def problems() -> Iterator[Problem]:
     for name, (equation, sizes) in CONTRACTIONS.items():
         yield contraction(name, equation, sizes)
     yield leaky_integrator()
+    yield eigenvalues()
+    yield pruned_layer()
 
 
 def best_time(

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import tolva
-from tolva.torch import neurons
+from tolva.torch import SparseLinear, neurons
 
 R, P = Replicate(), Partial()
 
@@ -101,7 +101,10 @@ def check_linalg(mesh):
 
 
 def check_data_parallel():
-    model = torch.nn.Sequential(torch.nn.Linear(6, 8), neurons.PLIF(v_threshold=0.2), torch.nn.Linear(8, 3))
+    pruned = torch.nn.Linear(8, 3)
+    pruned.weight.data[:, ::3] = 0
+    layers = torch.nn.Linear(6, 8), neurons.PLIF(v_threshold=0.2), SparseLinear.from_dense(pruned)
+    model = torch.nn.Sequential(*layers)
     alone = copy.deepcopy(model)
     parallel = DistributedDataParallel(model)
     for _ in range(3):

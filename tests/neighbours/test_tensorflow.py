@@ -127,12 +127,20 @@ def test_each_type(rng, dtype):
 
 def test_the_other_families(rng):
     values = random_array(rng, (3, 4, 4), "float32")
+    weight = tolva.sparse.matrix(np.triu(values[0]))
     swish = tolva.elementwise("y = x * sigmoid(beta * x);", inputs=["x", "beta"], outputs=["y"])
     total = tolva.scan("v += a * x; y = v;", inputs=["x"], params=["a"], state=["v"], outputs=["y"])
     for function in [
         lambda x: [swish(x, 1.5), swish(x[0], x)],
         lambda x: total(x, a=x[0], v=2.0),
         lambda x: [*tolva.linalg.eigh_ex(x), *tolva.linalg.svd(x), tolva.linalg.polar(x)],
+        lambda x: [
+            tolva.sparse.matrix(x[0]) @ x,
+            tolva.sparse.linear(x, weight, x[0, 0], "relu"),
+            weight @ x[0],
+        ],
+        lambda x: [tolva.sparse.csr(x[0, 0], [0, 1, 3, 2], [0, 3, 4], (2, 4)).to_dense()],
+        lambda x: [tolva.einsum("oi,bti->bto", weight, x)],
         lambda x: [tolva.einsum("bik,bkj->bij", x, x, epilogue=swish.bind(beta=x[0, 0]))],
     ]:
         for result, expected in zip(function(tf.Variable(values)), function(values), strict=True):
