@@ -60,6 +60,7 @@ struct Module {
 // Never destroyed, since threads may launch while the process exits.
 auto& mutex = *new std::recursive_mutex;
 auto& recorded = *new std::set<std::string>;
+auto& modules = *new std::set<Module*>;  // Those that a graph holds stay, and are no leak.
 bool recording = false;
 standin::Counters counters;
 
@@ -256,13 +257,14 @@ STANDIN_API int cuModuleLoadData(Module** module, const char* program) {
   return in_context([&] {
     if (const int refusal = unless_capture_forbids(); refusal != success) return refusal;
     ++counters.modules;
-    return give(module, new Module{program, {}});
+    return give(module, *modules.insert(new Module{program, {}}).first);
   });
 }
 
 STANDIN_API int cuModuleUnload(Module* module) {
   return in_context([&] {
     --counters.modules;
+    modules.erase(module);
     delete module;
     return success;
   });
