@@ -31,13 +31,14 @@ void solve_by_vendor(Call& call, const Problem& problem, Stack a, const Factors&
     dense.right = call.temporary(n, n);
   }
 
-  const Stack sizes = call.temporary(1, n, call.real());
+  const Stack sizes = call.temporary(1, 1, call.real());
   Entries before{.formula = Formula::column_sizes,
                  .first = strided(a),
                  .conjugate = a.conj,
                  .reading = problem.reading,
                  .length = m};
-  call.write(before, std::nullopt, sizes);
+  call.write(before, std::nullopt, dense.values);
+  call.write({.formula = Formula::largest}, dense.values, sizes);
   before.formula = Formula::scaled_copy;
   call.write(before, sizes, dense.a);
 

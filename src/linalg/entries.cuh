@@ -14,6 +14,7 @@ enum class Formula : unsigned char {
   function_values,
   function_coupling,
   column_sizes,
+  largest,
   scaled_copy,
   restored_values,
   restored_vectors,

@@ -53,7 +53,7 @@ def _generic(name: str, a: Tensor, before: list[Any], query_end: tuple[Any, ...]
     return lambda before, after: _call(name, *start, *before, work, on_device, host, on_host, info, *after)
 
 
-def eigensolver(name: str, a: Tensor) -> Work:
+def _eigensolver(name: str, a: Tensor) -> Work:
     batch, n, _ = a.shape
     kind, size = int(a.dtype == torch.float64), c_int64(n)
 
@@ -78,7 +78,7 @@ def eigensolver(name: str, a: Tensor) -> Work:
     return work
 
 
-def svd(name: str, a: Tensor) -> Work:
+def _svd(name: str, a: Tensor) -> Work:
     """Of square matrices, which cuSOLVER reads as their transposes."""
     batch, n, _ = a.shape
     kind, size, area = int(a.dtype == torch.float64), c_int64(n), c_int64(n * n)
@@ -113,3 +113,10 @@ def svd(name: str, a: Tensor) -> Work:
         return arrays[1:]
 
     return work
+
+
+def prepare(operation: str, name: str, a: Tensor) -> Work:
+    """Two of the routines fail on very large batches, and get them in pieces."""
+    size = 32768 if name in ("XsyevBatched", "gesvda") else len(a)
+    pieces = [(_eigensolver if operation == "eigh" else _svd)(name, piece) for piece in a.split(size)]
+    return lambda: [work() for work in pieces]

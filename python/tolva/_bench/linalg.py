@@ -61,7 +61,7 @@ def _time_peers(bench: Bench, case: str, name: str, a: Array) -> dict[str, float
     if bench.is_gpu and bench.has_torch and m == n:
         from tolva._bench import cusolver
 
-        prepare = functools.cache(cusolver.eigensolver if name == "eigh" else cusolver.svd)
+        prepare = functools.cache(functools.partial(cusolver.prepare, name))
         for routine in _cusolver_routines(name, batch, n):
             peers[routine] = functools.partial(lambda routine: prepare(routine, a)(), routine)
     times = bench.time_peers(case, peers)

@@ -140,7 +140,6 @@ class Driver {
           &perturbation);
       cuda::copy_bytes(&failure, status(matrix), sizeof(failure), call_.stream());
       cuda::synchronize(call_.stream());
-      if (log_enabled()) log_line(concat("gesvdp ", failure, " ", perturbation));  // TUNE
       if (failure != 0 || !(perturbation <= static_cast<double>(n_) * epsilon_of(call_.type())))
         svd_by_qr(matrix, copy);
     }

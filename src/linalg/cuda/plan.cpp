@@ -11,14 +11,14 @@ namespace {
 
 constexpr int warp = 32;
 constexpr int reserved_shared = 1024;  // What the driver adds to each block.
-constexpr int registers_per_multiprocessor = 65536;
+constexpr int block_threads = 256;
 
 int tune(const char* name, int value) {
   const char* text = std::getenv(name);
   return text ? std::atoi(text) : value;
 }  // TUNE
 
-/// The choices that become constants of the kernel. See block.cuh.
+/// The choices that become constants of the kernel. See arrangement.cuh.
 struct Config {
   int team = 1;
   int split = 1;
@@ -41,25 +41,26 @@ int width_of(int extent) {
 }
 
 bool fits_registers(const Form& form) {
-  if (form.rows > tune("TUNE_THREAD_ROWS", 16) || form.columns > tune("TUNE_THREAD", 8)) return false;
+  if (form.rows > 16 || form.columns > 8) return false;
   const int right = form.hermitian || !form.vectors ? 0 : form.columns * form.columns;
   return (form.rows * (form.columns + form.full) + right) * item_size(form.types.compute()) <= 512;
 }
 
 Config choose_team(const Form& form) {
   Config config{.x_width = width_of(form.rows), .y_width = width_of(form.columns)};
-  // On average half of the rows are still being worked on.
-  const int groups =
-      form.columns <= 16 ? ceil_div(ceil_power(form.columns), 2) : ceil_power(form.columns * 2 / 3);
+  // On average half of the rows are still being worked on. An SVD takes twice the shared memory, so it needs
+  // twice the threads to fill a multiprocessor.
+  int groups = ceil_power(form.columns > 40 ? form.columns : form.columns * 2 / 3 + 1);
+  if (form.columns <= 16)
+    groups = ceil_power(form.columns) / (form.hermitian || item_size(form.types.compute()) > 4 ? 2 : 1);
   if (form.rows > 2 * std::max(form.columns, 16)) {
     config.split = std::min(warp, ceil_power(form.rows / 32));
-  } else if (form.columns > 64) {
+  } else if (form.columns > 64 || (form.columns > 48 && !form.hermitian)) {
     config.split = 2;
   }
   config.team = std::clamp(groups * config.split, 4, 512);
   config.split = tune("TUNE_SPLIT", config.split);
   config.team = tune("TUNE_TEAM", config.team);
-  config.y_shared = tune("TUNE_Y_SHARED", 1);
   return config;
 }
 
@@ -68,19 +69,12 @@ void arrange(const Form& form, const Config& config, GpuPlan& plan) {
   const int size = item_size(form.types.compute());
   const bool has_y = !form.hermitian;
   Arrangement& layout = plan.arrangement;
-  if (config.team == 1) {
-    layout.x_pitch = form.rows;
-    layout.y_pitch = form.vectors ? n : 0;
-    layout.small_stride = 4 * n + 1;
-  } else {
-    const int unit = config.split < warp ? config.split : 1;
-    layout.spare = form.full ? std::min(form.rows - n, config.team / config.split) : 0;
-    layout.x_pitch = config.x_shared ? odd_multiple(std::max(form.rows, config.x_width), unit) : form.rows;
-    layout.y_pitch = config.y_shared ? static_cast<int>(odd_multiple(std::max(n, config.y_width), unit)) : n;
-    if (!form.vectors) layout.y_pitch = 0;
-    layout.small_stride =
-        static_cast<int>(odd_multiple(2 * (n + 2) + (has_y && form.vectors ? 8 : 4) * n, 2));
-  }
+  const int unit = config.split < warp ? config.split : 1;
+  layout.spare = form.full ? std::min(form.rows - n, config.team / config.split) : 0;
+  layout.x_pitch = config.x_shared ? odd_multiple(std::max(form.rows, config.x_width), unit) : form.rows;
+  layout.y_pitch = config.y_shared ? static_cast<int>(odd_multiple(std::max(n, config.y_width), unit)) : n;
+  if (!form.vectors) layout.y_pitch = 0;
+  layout.small_stride = static_cast<int>(odd_multiple(2 * (n + 2) + (has_y && form.vectors ? 8 : 4) * n, 2));
   layout.x_stride = (n + layout.spare) * layout.x_pitch;
   layout.y_stride = has_y ? std::max<Index>(Index{n} * layout.y_pitch, n) : 0;
   if (config.team < warp) {
@@ -93,7 +87,7 @@ void arrange(const Form& form, const Config& config, GpuPlan& plan) {
   plan.y_bytes = config.y_shared ? 0 : layout.y_stride * size;
   plan.fixed_shared = static_cast<std::size_t>(Arrangement::partial_sums) * size;
   plan.shared_per_matrix = (layout.x_stride + layout.y_stride) * size - plan.x_bytes - plan.y_bytes +
-                           (config.team == 1 ? 0 : Arrangement::range_bytes) +
+                           Arrangement::range_bytes +
                            Index{layout.small_stride} * item_size(real_type(form.types.compute()));
 }
 
@@ -117,21 +111,27 @@ void place(const Form& form, const cuda::DeviceInfo& device, Config& config, Gpu
   config.y_shared = form.hermitian;
   if (form.columns > 32 && works()) return;
   // In global memory a warp must read along a row, and a few very long rows need the whole block each.
-  config = {.team = tune("TUNE_FAR_TEAM", 512), .split = warp, .x_shared = false};
+  config = {.team = form.columns > 128 && item_size(form.types.compute()) == 4 ? 1024 : 512,
+            .split = warp,
+            .x_shared = false};
   if (form.columns < 8 && form.rows > 8192 && !form.full) config.split = config.team;
   if (works()) return;
   config.y_shared = false;
   plan.fits = works();
 }
 
+/// How many threads of teams the registers of a multiprocessor must hold.
+int resident_threads(const Form& form) {
+  const int size = item_size(form.types.compute());
+  return tune("TUNE_RESIDENT", form.columns > 64 || size > 8 ? 512 : size == 8 ? 768 : 1024);
+}
+
 /// The block size that keeps the most matrices on a multiprocessor. Of equals the larger is better, since the
 /// recurrences of a block share a warp.
 void choose_block(const Form& form, const cuda::DeviceInfo& device, GpuPlan& plan) {
-  const int size = item_size(form.types.compute());
-  const int registers = plan.team == 1 ? 255 : size == 4 ? 64 : size == 8 ? 96 : 128;
-  const int threads = std::min(device.threads_per_multiprocessor, registers_per_multiprocessor / registers);
+  const int threads = std::min(device.threads_per_multiprocessor, resident_threads(form));
   const int step = fewest_matrices(plan.team);
-  const int most = std::max(step, tune("TUNE_BLOCK", plan.team == 1 ? 64 : 256) / plan.team);
+  const int most = std::max(step, tune("TUNE_BLOCK", block_threads) / plan.team);
   int best = 0;
   for (int matrices = step; matrices <= most; matrices += step) {
     const std::size_t shared = plan.fixed_shared + matrices * plan.shared_per_matrix;
@@ -167,17 +167,12 @@ cuda::KernelSource write_source(const Form& form, const Config& config, const Gp
       flag("vectors", form.vectors), flag("full", form.full), flag("x_shared", config.x_shared),
       flag("y_shared", config.y_shared), constant("team", config.team), constant("split", config.split),
       constant("rows", alone ? form.rows : 0), constant("columns", alone ? form.columns : 0),
-      constant("x_pitch", alone || config.x_width > 0 ? layout.x_pitch : 0),
-      constant("y_pitch", alone || (config.y_shared && config.y_width > 0) ? layout.y_pitch : 0),
+      constant("x_pitch", config.x_width > 0 ? layout.x_pitch : 0),
+      constant("y_pitch", config.y_shared && config.y_width > 0 ? layout.y_pitch : 0),
       constant("x_width", config.x_width), constant("y_width", config.y_width), "};\n");
   // The bounds are those of the whole width, so that they do not split it among several kernels.
-  const int threads = alone ? plan.matrices : std::max(tune("TUNE_BLOCK", 256), config.team);
-  const int size = item_size(form.types.compute());
-  const int blocks = alone || form.columns > 64 ? 1
-                                                : std::max(1, (size == 4   ? 1024
-                                                               : size == 8 ? 672
-                                                                           : 512) /
-                                                                  threads);
+  const int threads = alone ? lone_threads : std::max(block_threads, config.team);
+  const int blocks = alone || !config.x_shared ? 1 : std::max(1, resident_threads(form) / threads);
   text += concat("TOLVA_KERNEL(", entry, ", SolverParams, ", threads, ", ", blocks,
                  ") { solve_block<Config>(params); }\n");
   return {std::move(entry), std::move(text)};
@@ -192,9 +187,16 @@ std::string element_name(DType type) {
 
 GpuPlan plan_gpu(const Form& form, const cuda::DeviceInfo& device) {
   GpuPlan plan;
-  Config config = fits_registers(form) ? Config{} : choose_team(form);
-  place(form, device, config, plan);
-  choose_block(form, device, plan);
+  Config config;
+  if (fits_registers(form)) {
+    plan.matrices = lone_threads;
+    plan.shared_per_matrix =
+        static_cast<std::size_t>(form.rows * form.columns | 1) * item_size(form.types.compute());
+  } else {
+    config = choose_team(form);
+    place(form, device, config, plan);
+    choose_block(form, device, plan);
+  }
   plan.source = write_source(form, config, plan);
   return plan;
 }

@@ -66,7 +66,7 @@ void write_on_gpu(Entries entries, DType type, cuda::Stream stream) {
   const auto kernel = cache->get(CacheKey().add(entries.formula, type), [&] {
     return std::make_shared<const cuda::Kernel>(entries_source(entries.formula, type));
   });
-  entries.strip = std::max(4, entries.count / 16);
+  entries.strip = std::max(8, entries.count / 16);
   const Index items = entries.batch * ceil_div(entries.rows, entries.strip) * entries.columns;
   const auto blocks = static_cast<unsigned>(std::min<Index>(ceil_div<Index>(items, entry_threads), 1 << 20));
   kernel->launch({.grid = {blocks, 1, 1}, .block = {entry_threads, 1, 1}}, entries, stream);

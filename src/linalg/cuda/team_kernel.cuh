@@ -1,100 +1,23 @@
 // A team of threads to a matrix.
 //
 // The teams condense their matrices. The iteration that follows is a serial recurrence, so then the roles
-// change: each of the block's first threads runs the recurrence of one matrix, a sweep ahead, while all other
-// warps apply the last sweep's rotations to the bases, a column to a thread.
+// change: each of the block's first threads, or warps, runs the recurrence of one matrix, a sweep ahead,
+// while all other warps apply the last sweep's rotations to the bases, a column to a thread.
 #pragma once
 
 #include "linalg/cuda/block.cuh"
+#include "linalg/cuda/team.cuh"
+#include "linalg/cuda/warp_iteration.cuh"
 
 namespace tolva::detail::linalg {
 inline namespace gpu {
 
-/// See Alone. Teams larger than a warp keep step with the others of their block.
-template <int threads, int row_threads>
-class Team {
- public:
-  static constexpr int size = threads;
-  static constexpr int split = row_threads;
-  static constexpr int groups = size / split;
-  static_assert(split <= 32 || split == size);
-
-  const int rank = threadIdx.x % size;
-  const int group = rank / split;
-  const int part = rank % split;
-
-  TOLVA_DEVICE explicit Team(void* partial_sums) : partial_sums_(partial_sums) {}
-
-  TOLVA_DEVICE void sync() const {
-    if constexpr (size > 32) {
-      __syncthreads();
-    } else {
-      __syncwarp();
-    }
-  }
-
-  TOLVA_DEVICE void sync_group() const {
-    if constexpr (split > 32) {
-      __syncthreads();
-    } else if constexpr (split > 1) {
-      __syncwarp(group_lanes());
-    }
-  }
-
-  template <class R>
-  TOLVA_DEVICE R sum(R value) {
-    return reduce(value, [](R a, R b) { return a + b; });
-  }
-
-  template <class R>
-  TOLVA_DEVICE R maximum(R value) {
-    return reduce(value, [](R a, R b) { return larger(a, b); });
-  }
-
-  template <class T>
-  TOLVA_DEVICE T sum_group(T value) {
-    if constexpr (is_pair<T>) {
-      return {sum_group(value.re), sum_group(value.im)};
-    } else if constexpr (split > 32) {
-      return sum(value);
-    } else {
-#pragma unroll
-      for (int lanes = split / 2; lanes > 0; lanes /= 2)
-        value += device::shuffle_xor(value, lanes, group_lanes());
-      return value;
-    }
-  }
-
- private:
-  TOLVA_DEVICE unsigned group_lanes() const {
-    if constexpr (split >= 32) return device::full_warp;
-    return ((1U << split % 32) - 1) << (threadIdx.x % 32 - part);
-  }
-
-  template <class R, class Join>
-  TOLVA_DEVICE R reduce(R value, Join join) {
-#pragma unroll
-    for (int lanes = (size < 32 ? size : 32) / 2; lanes > 0; lanes /= 2) {
-      value = join(value, device::shuffle_xor(value, lanes));
-    }
-    if constexpr (size > 32) {
-      // Two buffers take turns, so that a fast warp cannot overwrite what a slow one still reads.
-      buffer_ ^= Arrangement::partial_sums / 2;
-      R* const own = static_cast<R*>(partial_sums_) + buffer_ + (threadIdx.x - rank) / 32;
-      if (rank % 32 == 0) own[rank / 32] = value;
-      __syncthreads();
-      value = own[0];
-#pragma unroll
-      for (int warp = 1; warp < size / 32; ++warp) value = join(value, own[warp]);
-    } else {
-      __syncwarp();
-    }
-    return value;
-  }
-
-  void* partial_sums_;
-  int buffer_ = 0;
-};
+/// factor * a + b, fused this way round so that only one operation waits for `a`.
+template <class T>
+TOLVA_DEVICE T scale_and_add(Real<T> factor, T a, T b) {
+  return from_parts<T>(fma(factor, real_part(a), real_part(b)),
+                       fma(factor, imaginary_part(a), imaginary_part(b)));
+}
 
 /// Applies a sweep's rotations of rows first to last to one column. `ahead` rows are read at a time.
 template <int ahead, class T>
@@ -105,7 +28,7 @@ TOLVA_DEVICE void turn_column(T* column, Index pitch, const Rotation<Real<T>>* t
   T carry = *column;
   const auto turn = [&](T& target, Rotation<Real<T>> rotation, T below) {
     target = rotation.c * carry + rotation.s * below;
-    carry = rotation.c * below - rotation.s * carry;
+    carry = scale_and_add(-rotation.s, carry, rotation.c * below);
   };
   int left = last - first;
 #pragma unroll 1
@@ -158,20 +81,25 @@ TOLVA_DEVICE int turn_bases(const Block<Config>& block, int buffer, int item, in
 template <class Config>
 TOLVA_DEVICE void diagonalize_block(const Block<Config>& block) {
   using R = typename Block<Config>::R;
+  constexpr bool by_warps = Config::hermitian && Config::team >= 64;
+  constexpr int leader_size = by_warps ? 32 : 1;
   const int thread = threadIdx.x;
-  const bool leads = thread < block.matrices;
-  const int leading_warps = (block.matrices + 31) / 32 * 32;
+  const int matrix = thread / leader_size;
+  const bool leads = matrix < block.matrices;
+  const bool reports = leads && thread % leader_size == 0;
+  const int leading_warps = (block.matrices * leader_size + 31) / 32 * 32;
   const int first_helper = leading_warps < static_cast<int>(blockDim.x) ? leading_warps : 0;
-  const auto slot = block.slot(leads ? thread : 0);
+  const auto slot = block.slot(leads ? matrix : 0);
   __syncthreads();
-  Iteration<R> iteration(slot.d, slot.e, leads ? slot.columns : 0, block.problem);
+  device::Conditional<by_warps, WarpIteration<R>, Iteration<R>> iteration(
+      slot.d, slot.e, leads ? slot.columns : 0, block.problem);
 
   bool pending = false;
   for (int buffer = 0;; buffer ^= 1) {
     const bool sweeps = leads && iteration.advance();
-    if (leads) {
-      block.range(thread, buffer)[0] = iteration.first;
-      block.range(thread, buffer)[1] = sweeps ? iteration.last : 0;
+    if (reports) {
+      block.range(matrix, buffer)[0] = iteration.first;
+      block.range(matrix, buffer)[1] = sweeps ? iteration.last : 0;
     }
     if (sweeps) {
       iteration.sweep(Config::hermitian, [&](Side side, int i, Rotation<R> rotation, bool) {
@@ -190,28 +118,44 @@ TOLVA_DEVICE void diagonalize_block(const Block<Config>& block) {
     }
     if (!pending) break;
   }
-  iteration.finish();
+  __syncwarp();
+  if (reports) iteration.finish();
   __syncthreads();
 }
 
 template <class Config>
 TOLVA_DEVICE void solve_block(const SolverParams& params) {
   using T = typename Config::Element;
-  Block<Config> block(params);
+  using Output = typename Config::Output;
+  const Problem& problem = params.problem;
+  const Block<Config> block(params);
   Team<Config::team, Config::split> team(block.partial_sums());
-  const int matrix = threadIdx.x / Config::team;
-  const Slot<T> slot = block.slot(matrix);
+  const int own = threadIdx.x / Config::team;
+  const Slot<T> slot = block.slot(own);
   // With a workspace there are only as many blocks as can run at once.
-  for (; block.first < block.problem.batch; block.first += Index{gridDim.x} * block.matrices) {
-    block.load();
-    const Scaling<Real<T>> scaling = normalize(team, slot, block.problem.reading);
-    const Real<T> parity = condense(team, slot, Config::full ? params.arrangement.spare : 0,
-                                    [&](int i, int j, T entry) { block.put_left(matrix, i, j, entry); });
+  for (Index first = Index{blockIdx.x} * block.matrices; first < problem.batch;
+       first += Index{gridDim.x} * block.matrices) {
+    // Teams past the end of the batch keep step by solving its last matrix again.
+    const Index matrix = first + own;
+    const bool present = matrix < problem.batch;
+    const auto emit = [&](int i, int j, T entry) {
+      const Strided& left = problem.left;
+      if (!present) return;
+      static_cast<Output*>(left.data)[matrix * left.batch + i * left.row + j * left.column] =
+          device::convert<Output>(entry);
+    };
+    load_matrix<Config>(team, slot, problem, present ? matrix : problem.batch - 1);
+    const Scaling<Real<T>> scaling = normalize(team, slot, problem.reading);
+    const Real<T> parity = condense(team, slot, Config::full ? params.arrangement.spare : 0, emit);
     diagonalize_block(block);
-    const Real<T> outcome = conclude(team, slot, block.problem, scaling, parity);
-    if (team.rank == 0) block.put_outcome(matrix, outcome);
-    block.store();
-    __syncthreads();
+    const Real<T> outcome = conclude(team, slot, problem, scaling, parity);
+    invert_places(team, slot);
+    if (present) store_factors<Config>(team, slot, problem, matrix);
+    if (Config::full) spoil_complement(team, slot, emit);
+    if (present && team.rank == 0 && problem.info.data != nullptr) {
+      static_cast<int*>(problem.info.data)[matrix * problem.info.batch] = static_cast<int>(outcome);
+    }
+    team.sync();
   }
 }
 

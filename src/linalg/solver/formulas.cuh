@@ -52,7 +52,7 @@ struct Operands {
     return mirrored != entries.conjugate ? conjugated(entry) : entry;
   }
 
-  /// For a vendor's solver, from the column sizes in `values` and its own status in `second`.
+  /// For a vendor's solver, from the matrix's size in `values` and its own status in `second`.
   TOLVA_DEVICE Outcome outcome() const {
     if (!(size < static_cast<R>(infinity()))) return not_finite;
     return read<int>(entries.second, 0, 0) != 0 ? unconverged : solved;
@@ -129,11 +129,19 @@ struct FunctionCoupling : Operands<T> {
 template <class T>
 struct ColumnSizes : Operands<T> {
   TOLVA_DEVICE Real<T> operator()(int, int j) const {
-    Real<T> size{};
-    const int begin = this->entries.reading == Reading::lower ? j : 0;
-    for (int i = begin; i < this->entries.length; ++i) size = widen(size, this->input(i, j));
+    const Entries& all = this->entries;
+    const T* const column =
+        static_cast<const T*>(all.first.data) + this->matrix * all.first.batch + j * all.first.column;
+    const bool lower = all.reading == Reading::lower;
+    Real<T> size = lower ? widen(Real<T>{}, this->input(j, j)) : Real<T>{};
+    for (int i = lower ? j + 1 : 0; i < all.length; ++i) size = widen(size, column[i * all.first.row]);
     return size;
   }
+};
+
+template <class T>
+struct Largest : Operands<T> {
+  TOLVA_DEVICE Real<T> operator()(int, int) const { return this->size; }
 };
 
 /// The transpose, which is column-major. A matrix that is zero or not finite becomes the identity.
@@ -179,6 +187,7 @@ TOLVA_DEVICE void visit_formula(Formula formula, Visitor visitor) {
     case Formula::function_values: return visitor.template operator()<FunctionValues<T>>();
     case Formula::function_coupling: return visitor.template operator()<FunctionCoupling<T>>();
     case Formula::column_sizes: return visitor.template operator()<ColumnSizes<T>>();
+    case Formula::largest: return visitor.template operator()<Largest<T>>();
     case Formula::scaled_copy: return visitor.template operator()<ScaledCopy<T>>();
     case Formula::restored_values: return visitor.template operator()<RestoredValues<T>>();
     case Formula::restored_vectors: return visitor.template operator()<RestoredVectors<T>>();

@@ -70,7 +70,7 @@ class Iteration {
     for (int i = 0; i < n_ - 1; ++i) e_[i] = magnitude(e_[i]) <= threshold_ ? R{} : e_[i];
   }
 
- private:
+ protected:
   struct Corner {
     R upper;
     R link;

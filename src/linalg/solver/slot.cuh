@@ -81,11 +81,15 @@ TOLVA_DEVICE Sum fold_run(int begin, int end, Add add) {
       third = add(third, begin + 2 * step);
       fourth = add(fourth, begin + 3 * step);
     }
-    sum = (sum + second) + (third + fourth);
+    if (begin < end) sum = add(sum, begin);
+    if (begin < end - step) second = add(second, begin + step);
+    if (begin < end - 2 * step) third = add(third, begin + 2 * step);
+    return (sum + second) + (third + fourth);
+  } else {
+    TOLVA_LOOP
+    for (int i = begin; i < end; i += step) sum = add(sum, i);
+    return sum;
   }
-  TOLVA_LOOP
-  for (int i = begin; i < end; i += step) sum = add(sum, i);
-  return sum;
 }
 
 template <class Sum, int step, class Add>
@@ -116,9 +120,16 @@ TOLVA_DEVICE void assign(T* target, Index stride, int begin, int end, Value valu
       run[2 * step * stride] = values[2];
       run[3 * step * stride] = values[3];
     }
+    if (begin >= end) return;
+    const T first = value(begin);
+    const T second = begin < end - step ? value(begin + step) : T{};
+    if (begin < end - 2 * step) target[(begin + 2 * step) * stride] = value(begin + 2 * step);
+    if (begin < end - step) target[(begin + step) * stride] = second;
+    target[begin * stride] = first;
+  } else {
+    TOLVA_LOOP
+    for (int i = begin; i < end; i += step) target[i * stride] = value(i);
   }
-  TOLVA_LOOP
-  for (int i = begin; i < end; i += step) target[i * stride] = value(i);
 }
 
 }  // namespace TOLVA_ISA_NAMESPACE

@@ -123,5 +123,16 @@ TOLVA_STEP Real<T> conclude(Team& team, const Slot<T>& slot, const Problem& prob
   return outcome;
 }
 
+/// Withdraws what complete_basis() has emitted if the matrix turned out to fail. Not for lanes.
+template <class Team, class T, class Emit>
+TOLVA_DEVICE void spoil_complement(const Team& team, const Slot<T>& slot, Emit emit) {
+  const Real<T> value = slot.value(0);
+  if (value == value) return;
+  for (int i = 0; i < slot.rows; ++i) {
+    for (int j = slot.columns + team.rank; j < slot.rows; j += Team::size)
+      emit(i, j, from_parts<T>(value, value));
+  }
+}
+
 }  // namespace TOLVA_ISA_NAMESPACE
 }  // namespace tolva::detail::linalg
