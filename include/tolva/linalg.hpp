@@ -125,7 +125,8 @@ TOLVA_API void polar_backward(const TensorView& u, const TensorView& s, const Te
                               const TensorView& grad_q, const TensorView& grad_a,
                               const Context& context = {});
 
-/// Gives the address of a LAPACK routine with 32-bit integers, named as in "dsyevd", or null.
+/// Gives the address of a LAPACK routine with 32-bit integers, named as in "dsyevd", or null. It is also
+/// asked for "openblas_set_num_threads_local".
 using LapackLookup = void* (*)(const char* routine);
 
 /// Says where large CPU problems find LAPACK. By default it is looked for in the system's libraries. Without

@@ -59,7 +59,7 @@ struct SvdAdjoint {
                     .kept = static_cast<int>(kept),
                     .tolerance = tie_tolerance(n, call.type()),
                     .tall = m > n && grad_u,
-                    .conjugate = is_polar};
+                    .polar = is_polar};
     if (grad_u) entries.first = strided(call.product(adjoint(u), *grad_u));
     if (grad_vh) entries.second = strided(call.product(vh, adjoint(*grad_vh)));
     const Stack core = call.temporary(n, n);

@@ -33,7 +33,7 @@ inline void* at(const Stack& stack, std::int64_t matrix) {
 
 /// Whether the vendor's solver is at hand and the faster one for the problem.
 bool prefers_lapack(const Problem& problem, DType type);
-bool prefers_cusolver(const Problem& problem, cuda::Stream stream);
+bool prefers_cusolver(const Problem& problem, DType type, cuda::Stream stream);
 
 void solve_by_lapack(const DenseProblem& dense);
 void solve_by_cusolver(Call& call, const DenseProblem& dense);

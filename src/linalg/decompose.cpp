@@ -31,14 +31,18 @@ void solve_by_vendor(Call& call, const Problem& problem, Stack a, const Factors&
     dense.right = call.temporary(n, n);
   }
 
+  // A CPU thread wants to walk along memory, and GPU threads to stand side by side in it.
+  const bool by_rows = (std::abs(a.strides[2]) < std::abs(a.strides[1])) != call.device().is_cuda();
+  const Stack lines = call.temporary(1, by_rows ? m : n, call.real());
   const Stack sizes = call.temporary(1, 1, call.real());
-  Entries before{.formula = Formula::column_sizes,
+  Entries before{.formula = Formula::line_sizes,
                  .first = strided(a),
                  .conjugate = a.conj,
                  .reading = problem.reading,
-                 .length = m};
-  call.write(before, std::nullopt, dense.values);
-  call.write({.formula = Formula::largest}, dense.values, sizes);
+                 .length = by_rows ? n : m,
+                 .by_rows = by_rows};
+  call.write(before, std::nullopt, lines);
+  call.write({.formula = Formula::largest}, lines, sizes);
   before.formula = Formula::scaled_copy;
   call.write(before, sizes, dense.a);
 
@@ -175,8 +179,8 @@ void decompose(Call& call, Stack a, Factors factors, Problem settings) {
 
   const bool on_gpu = call.device().is_cuda();
   // Only our own solver knows the determinants of its factors.
-  if (!problem.proper &&
-      (on_gpu ? prefers_cusolver(problem, call.stream()) : prefers_lapack(problem, call.type()))) {
+  if (!problem.proper && (on_gpu ? prefers_cusolver(problem, call.type(), call.stream())
+                                 : prefers_lapack(problem, call.type()))) {
     return solve_by_vendor(call, problem, a, factors);
   }
   const Types types{a.dtype, is_half(factors.values.dtype) ? a.dtype : call.type()};

@@ -13,7 +13,7 @@ enum class Formula : unsigned char {
   divide_columns,
   function_values,
   function_coupling,
-  column_sizes,
+  line_sizes,
   largest,
   scaled_copy,
   restored_values,
@@ -42,10 +42,12 @@ struct Entries {
   /// What is no more than this, relative to the largest value, is rounding.
   double tolerance = 0;
   bool tall = false;
+  bool polar = false;
   bool conjugate = false;
   bool best_effort = false;
   Reading reading = Reading::general;
-  int length = 0;  ///< The rows of `first`, for column_sizes.
+  int length = 0;  ///< Of a line, for line_sizes.
+  bool by_rows = false;
 
   Function function = Function::sqrt;
   double power = 1;

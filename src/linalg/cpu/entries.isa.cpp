@@ -7,15 +7,15 @@ namespace tolva::detail::linalg {
 namespace {
 
 template <class T>
-void write_all(const Entries entries, Index begin, Index end, int top, int bottom) {
+void write_all(const Entries entries, Index begin, Index end) {
   // Tiles, since many formulas read an operand both ways.
   constexpr int tile = 16;
   visit_formula<T>(entries.formula, [&]<class F>() {
     for (Index matrix = begin; matrix < end; ++matrix) {
       const F formula{{entries, matrix}};
-      for (int i = top; i < bottom; i += tile) {
+      for (int i = 0; i < entries.rows; i += tile) {
         for (int j = 0; j < entries.columns; j += tile) {
-          write_entries(formula, i, std::min(i + tile, bottom), j, std::min(j + tile, entries.columns));
+          write_entries(formula, i, std::min(i + tile, entries.rows), j, std::min(j + tile, entries.columns));
         }
       }
     }
@@ -25,11 +25,10 @@ void write_all(const Entries entries, Index begin, Index end, int top, int botto
 }  // namespace
 
 template <>
-void cpu_entries<cpu::compiled_isa>(const Entries& entries, DType type, Index begin, Index end, int top,
-                                    int bottom) {
+void cpu_entries<cpu::compiled_isa>(const Entries& entries, DType type, Index begin, Index end) {
   const auto single = is_complex(type) ? write_all<Pair<float>> : write_all<float>;
   const auto wide = is_complex(type) ? write_all<Pair<double>> : write_all<double>;
-  (real_type(type) == DType::float32 ? single : wide)(entries, begin, end, top, bottom);
+  (real_type(type) == DType::float32 ? single : wide)(entries, begin, end);
 }
 
 }  // namespace tolva::detail::linalg

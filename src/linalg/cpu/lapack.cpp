@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstdlib>
 #include <limits>
+#include <mutex>
+#include <optional>
 #include <string>
 
 #include "core/message.hpp"
+#include "core/mutex.hpp"
 #include "cpu/memory.hpp"
 #include "cpu/parallel.hpp"
 #include "linalg/backends.hpp"
@@ -27,17 +29,53 @@ void* find_in_system(const char* routine) {
     }
     return found;
   }();
-  return library != nullptr ? dlsym(library, concat(routine, "_").c_str()) : nullptr;
+  if (library == nullptr) return nullptr;
+  void* const fortran = dlsym(library, concat(routine, "_").c_str());
+  return fortran != nullptr ? fortran : dlsym(library, routine);
 }
 
 std::atomic<tolva::linalg::LapackLookup> lookup = find_in_system;
 
+void* find(const char* name) {
+  const auto chosen = lookup.load();
+  return chosen != nullptr ? chosen(name) : nullptr;
+}
+
 void* find_routine(bool hermitian, DType type) {
   const char prefix = "sdcz"[static_cast<int>(type) - static_cast<int>(DType::float32)];
-  const auto find = lookup.load();
-  if (find == nullptr) return nullptr;
   return find(concat(prefix, !hermitian ? "gesdd" : is_complex(type) ? "heevd" : "syevd").c_str());
 }
+
+/// Keeps OpenBLAS on the calling thread for a scope. Its own pool would fight ours for the cores, and gains
+/// little on matrices of these sizes. Despite the routine's name, the setting holds for the whole process.
+class SerialBlas {
+ public:
+  SerialBlas() {
+    const std::lock_guard lock(state_.mutex);
+    if (set_threads_ != nullptr && state_.users++ == 0) state_.threads = set_threads_(1);
+  }
+  ~SerialBlas() {
+    const std::lock_guard lock(state_.mutex);
+    if (set_threads_ != nullptr && --state_.users == 0) set_threads_(state_.threads);
+  }
+  SerialBlas(const SerialBlas&) = delete;
+  SerialBlas& operator=(const SerialBlas&) = delete;
+
+ private:
+  struct State {
+    ForkSafeMutex mutex;
+    int users = 0;
+    int threads = 0;
+  };
+
+  static State& shared_state() {
+    static auto* const state = new State;
+    return *state;
+  }
+
+  int (*set_threads_)(int) = reinterpret_cast<int (*)(int)>(find("openblas_set_num_threads_local"));
+  State& state_ = shared_state();
+};
 
 /// Fortran takes every argument by address, and then the length of each string.
 template <class... Arguments>
@@ -106,11 +144,10 @@ class Driver {
 }  // namespace
 
 bool prefers_lapack(const Problem& problem, DType type) {
-  if (const char* tune = std::getenv("TUNE_LAPACK")) return tune[0] == '1';  // TUNE
   if (problem.columns <= 64) return false;
-  // Full lanes beat LAPACK for as long as they stay near the cache.
-  if (problem.columns <= 128 && problem.rows <= 256 && problem.batch * item_size(real_type(type)) >= 64)
-    return false;
+  // Lanes beat LAPACK for as long as they are mostly full and stay near the cache.
+  const bool fills_lanes = problem.batch * item_size(real_type(type)) >= Index{48} * get_num_threads();
+  if (problem.columns <= 128 && problem.rows <= 256 && fills_lanes) return false;
   const double largest =
       static_cast<double>(problem.rows) * std::max(5.1 * problem.columns, problem.full ? problem.rows : 0.0);
   return largest < std::numeric_limits<int>::max() &&
@@ -121,8 +158,11 @@ void solve_by_lapack(const DenseProblem& dense) {
   void* const routine = find_routine(dense.hermitian, dense.a.dtype);
   if (routine == nullptr) fail<RuntimeError>("LAPACK was taken away during a call");
   const std::int64_t batch = dense.a.shape[0];
-  const char* tune = std::getenv("TUNE_PARALLEL");  // TUNE
-  cpu::parallel_for(batch, tune ? 1 : batch, [&](std::int64_t begin, std::int64_t end) {
+  const int threads = get_num_threads();
+  const bool side_by_side = 2 * batch > threads || Index{dense.rows} * dense.columns <= Index{512} * 512;
+  std::optional<SerialBlas> serial;
+  if (side_by_side) serial.emplace();
+  cpu::parallel_for(batch, side_by_side ? 1 : batch, [&](std::int64_t begin, std::int64_t end) {
     Driver driver(dense, routine, begin);
     for (std::int64_t matrix = begin; matrix < end; ++matrix) driver.solve(matrix);
   });

@@ -42,17 +42,9 @@ void solve_on_cpu(const Problem& problem, Types types) {
 void write_on_cpu(const Entries& entries, DType type) {
   constexpr Index grain = 8192;
   const auto write = TOLVA_DISPATCH(cpu_entries);
-  if (entries.batch > 1) {
-    const Index size = Index{std::max(entries.rows, entries.length)} * entries.columns;
-    cpu::parallel_for(entries.batch, ceil_div(grain, size), [&](std::int64_t begin, std::int64_t end) {
-      write(entries, type, begin, end, 0, entries.rows);
-    });
-  } else {
-    cpu::parallel_for(entries.rows, ceil_div(grain, entries.columns),
-                      [&](std::int64_t top, std::int64_t bottom) {
-                        write(entries, type, 0, 1, static_cast<int>(top), static_cast<int>(bottom));
-                      });
-  }
+  const Index size = Index{std::max(entries.rows, entries.length)} * entries.columns;
+  cpu::parallel_for(entries.batch, ceil_div(grain, size),
+                    [&](std::int64_t begin, std::int64_t end) { write(entries, type, begin, end); });
 }
 
 }  // namespace tolva::detail::linalg

@@ -21,8 +21,8 @@ struct CpuSolver {
 template <cpu::Isa>
 CpuSolver cpu_solver(const Problem& problem, Types types, bool in_lanes);
 
-/// Writes the entries of the matrices from `begin` up to `end`, in rows `top` up to `bottom`.
+/// Writes the entries of the matrices from `begin` up to `end`.
 template <cpu::Isa>
-void cpu_entries(const Entries& entries, DType type, Index begin, Index end, int top, int bottom);
+void cpu_entries(const Entries& entries, DType type, Index begin, Index end);
 
 }  // namespace tolva::detail::linalg

@@ -22,18 +22,17 @@ class Group {
   template <class Stored>
   void load() const {
     const Strided a = problem_.a;
-    const int count = count_;
-    if (count < lanes) std::fill_n(slot_.x, slot_.columns * slot_.x_pitch, T{});
+    if (count_ < lanes) std::fill_n(slot_.x, slot_.columns * slot_.x_pitch, T{});
     for (int i = 0; i < slot_.rows; ++i) {
       const int columns = problem_.reading == Reading::lower ? i + 1 : slot_.columns;
       for (int j = 0; j < columns; ++j) {
         const Stored* const source = at<Stored, parts>(a, 0, i, j);
         Lane* const target = lanes_of(slot_.x_row(j) + i);
-        for (int lane = 0; lane < count; ++lane) {
+        for_each_lane([&](int lane) {
           const Stored* const entry = source + lane * a.batch * parts;
           target[lane] = convert<Lane>(entry[0]);
           if constexpr (is_pair<T>) target[lanes + lane] = problem_.conjugate ? -entry[1] : entry[1];
-        }
+        });
       }
     }
   }
@@ -42,12 +41,14 @@ class Group {
   template <class Stored, class Value>
   void put(const Strided& target, Index i, Index j, const Value& value) const {
     constexpr int width = is_pair<Value> ? 2 : 1;
-    for (int lane = 0; lane < count_; ++lane) put_lane(at<Stored, width>(target, lane, i, j), value, lane);
+    Stored* const first = at<Stored, width>(target, 0, i, j);
+    const Index step = target.batch * width;
+    for_each_lane([&](int lane) { put_lane(first + lane * step, value, lane); });
   }
 
   template <class Stored>
   void store(const R& outcome) const {
-    for (int lane = 0; lane < count_; ++lane) {
+    for (int lane = 0; lane < count_ && (problem_.info.data != nullptr || problem_.full); ++lane) {
       if (problem_.info.data != nullptr) *at<int, 1>(problem_.info, lane, 0, 0) = lanes_of(&outcome)[lane];
       if (problem_.full && std::isnan(lanes_of(&slot_.value(0))[lane])) spoil_complement<Stored>(lane);
     }
@@ -61,6 +62,15 @@ class Group {
   }
 
  private:
+  template <class Visit>
+  TOLVA_INLINE void for_each_lane(Visit visit) const {
+    if (count_ == lanes) {
+      for (int lane = 0; lane < lanes; ++lane) visit(lane);
+    } else {
+      for (int lane = 0; lane < count_; ++lane) visit(lane);
+    }
+  }
+
   template <class Value>
   static Lane* lanes_of(const Value* value) {
     return reinterpret_cast<Lane*>(const_cast<Value*>(value));
@@ -85,6 +95,8 @@ class Group {
                   const R* signs) const {
     constexpr int width = is_pair<Value> ? 2 : 1;
     constexpr int run = 16;
+    if (has_lanes<R> && slot_.columns <= 6)
+      return store_sorted<Stored>(target, order, rows, pitch, length, signs);
     const Index across = target.*order * width;
     const Index along = (order == &Strided::row ? target.column : target.row) * width;
     const int count = count_;
@@ -103,6 +115,23 @@ class Group {
 #pragma GCC unroll 1
           for (int i = 0; i < size; ++i) put_lane(line + i * along, entries[i], lane);
         }
+      }
+    }
+  }
+
+  /// The same for a few rows, which are cheaper to sort in their lanes.
+  template <class Stored, class Value>
+  void store_sorted(const Strided& target, Index Strided::* order, const Value* rows, Index pitch, int length,
+                    const R* signs) const {
+    for (int place = 0; place < problem_.kept; ++place) {
+      for (int i = 0; i < length; ++i) {
+        Value entry{};
+        for (int j = 0; j < slot_.columns; ++j) {
+          const Value own = signs != nullptr ? signs[j] * rows[j * pitch + i] : rows[j];
+          entry = entry + only_if<Value>(slot_.place(j) == constant<R>(place), own);
+        }
+        const bool as_rows = order == &Strided::row;
+        put<Stored>(target, as_rows ? place : i, as_rows ? i : place, entry);
       }
     }
   }

@@ -1,8 +1,6 @@
 // Large matrices through cuSOLVER, which is loaded on first need.
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
 #include <vector>
 
 #include "core/message.hpp"
@@ -194,15 +192,19 @@ class Driver {
 
 }  // namespace
 
-bool prefers_cusolver(const Problem& problem, cuda::Stream stream) {
-  if (const char* tune = std::getenv("TUNE_CUSOLVER")) return tune[0] == '1';  // TUNE
+bool prefers_cusolver(const Problem& problem, DType type, cuda::Stream stream) {
   const int n = problem.columns;
   if (n <= 128) return false;
-  // cuSOLVER takes SVDs one by one, while each of ours has a multiprocessor to itself.
-  const double ours = static_cast<double>(problem.rows) * n / (192 * 192);
-  if (problem.reading == Reading::general && n <= 512 &&
-      static_cast<double>(std::min<Index>(problem.batch, 64)) > ours)
-    return false;
+  const double entries = static_cast<double>(problem.rows) * n;
+  if (problem.reading == Reading::general) {
+    // cuSOLVER takes SVDs one by one, while each of ours has a multiprocessor to itself.
+    const double side_by_side = static_cast<double>(std::min<Index>(problem.batch, 64));
+    if (n <= 512 && side_by_side > entries / (164 * 164)) return false;
+  } else if (problem.batch >= 64) {
+    // Ours wins for as long as a matrix and its small arrays fit shared memory.
+    const double bytes = (n + 8.0) * (round_up(n, 16) + 2) * item_size(type);
+    if (bytes <= cuda::device_info(stream.device).shared_bytes_per_block) return false;
+  }
   return cuda::load<Optional<Cusolver>>().api != nullptr && !cuda::is_capturing(stream);
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "core/message.hpp"
 
@@ -12,11 +11,6 @@ namespace {
 constexpr int warp = 32;
 constexpr int reserved_shared = 1024;  // What the driver adds to each block.
 constexpr int block_threads = 256;
-
-int tune(const char* name, int value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : value;
-}  // TUNE
 
 /// The choices that become constants of the kernel. See arrangement.cuh.
 struct Config {
@@ -51,16 +45,15 @@ Config choose_team(const Form& form) {
   // On average half of the rows are still being worked on. An SVD takes twice the shared memory, so it needs
   // twice the threads to fill a multiprocessor.
   int groups = ceil_power(form.columns > 40 ? form.columns : form.columns * 2 / 3 + 1);
-  if (form.columns <= 16)
-    groups = ceil_power(form.columns) / (form.hermitian || item_size(form.types.compute()) > 4 ? 2 : 1);
+  if (form.columns <= 16) groups = ceil_power(form.columns) / (form.hermitian || form.columns <= 12 ? 2 : 1);
   if (form.rows > 2 * std::max(form.columns, 16)) {
     config.split = std::min(warp, ceil_power(form.rows / 32));
+  } else if (form.columns > 96 && !form.hermitian) {
+    config.split = 4;
   } else if (form.columns > 64 || (form.columns > 48 && !form.hermitian)) {
     config.split = 2;
   }
   config.team = std::clamp(groups * config.split, 4, 512);
-  config.split = tune("TUNE_SPLIT", config.split);
-  config.team = tune("TUNE_TEAM", config.team);
   return config;
 }
 
@@ -123,7 +116,7 @@ void place(const Form& form, const cuda::DeviceInfo& device, Config& config, Gpu
 /// How many threads of teams the registers of a multiprocessor must hold.
 int resident_threads(const Form& form) {
   const int size = item_size(form.types.compute());
-  return tune("TUNE_RESIDENT", form.columns > 64 || size > 8 ? 512 : size == 8 ? 768 : 1024);
+  return form.columns > 64 || size > 8 ? 512 : size == 8 ? 768 : 1024;
 }
 
 /// The block size that keeps the most matrices on a multiprocessor. Of equals the larger is better, since the
@@ -131,7 +124,7 @@ int resident_threads(const Form& form) {
 void choose_block(const Form& form, const cuda::DeviceInfo& device, GpuPlan& plan) {
   const int threads = std::min(device.threads_per_multiprocessor, resident_threads(form));
   const int step = fewest_matrices(plan.team);
-  const int most = std::max(step, tune("TUNE_BLOCK", block_threads) / plan.team);
+  const int most = std::max(step, block_threads / plan.team);
   int best = 0;
   for (int matrices = step; matrices <= most; matrices += step) {
     const std::size_t shared = plan.fixed_shared + matrices * plan.shared_per_matrix;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/cache.hpp"
 #include "core/message.hpp"
@@ -21,7 +20,6 @@ std::shared_ptr<const Prepared> prepare(const Form& form, const cuda::DeviceInfo
   CacheKey key;
   key.add(form.types.input, form.types.output, form.rows, form.columns, form.hermitian, form.vectors,
           form.full, device.index);
-  if (const char* tune = std::getenv("TUNE_KEY")) key.add(std::string_view(tune));  // TUNE
   return cache->get(key, [&] {
     auto prepared = std::make_shared<const Prepared>(plan_gpu(form, device));
     if (log_enabled()) {

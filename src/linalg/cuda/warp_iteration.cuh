@@ -22,7 +22,7 @@ class WarpIteration : public Iteration<R> {
     __syncwarp();
     last = search_down(last, true);
     first = search_down(last, false);
-    return first < last && this->sweeps_left_-- > 0;
+    return first < last && this->take_sweep();
   }
 
   template <class Rotate>

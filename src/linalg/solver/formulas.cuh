@@ -41,15 +41,8 @@ struct Operands {
     return from_parts<T>(real_part(numerator) / divisor, imaginary_part(numerator) / divisor);
   }
 
-  /// Entry (i, j) of `first`, as `reading` says.
   TOLVA_DEVICE T input(int i, int j) const {
-    const bool mirrored = entries.reading != Reading::general && i < j;
-    T entry = mirrored ? first(j, i) : first(i, j);
-    if (entries.reading != Reading::general) {
-      const T upper = entries.reading != Reading::mean ? T{} : mirrored ? first(i, j) : first(j, i);
-      entry = hermitian_entry(entries.reading, entry, upper, i == j);
-    }
-    return mirrored != entries.conjugate ? conjugated(entry) : entry;
+    return entries.conjugate ? conjugated(first(i, j)) : first(i, j);
   }
 
   /// For a vendor's solver, from the matrix's size in `values` and its own status in `second`.
@@ -89,11 +82,10 @@ struct SvdCoupling : Operands<T> {
     const T left = this->kept(all.first, i, j);
     const T left_skew = R(0.5) * (left - conjugated(this->kept(all.first, j, i)));
     T right_skew = R(0.5) * (this->kept(all.second, i, j) - conjugated(this->kept(all.second, j, i)));
-    if (all.conjugate) right_skew = T{} - left_skew;  // The polar factor's second is first^H.
+    if (all.polar) right_skew = T{} - left_skew;  // The polar factor's second is first^H.
 
     T entry = this->quotient(left_skew - right_skew, this->value(j) + this->value(i));
-    if (!all.conjugate)
-      entry = entry + this->quotient(left_skew + right_skew, this->value(j) - this->value(i));
+    if (!all.polar) entry = entry + this->quotient(left_skew + right_skew, this->value(j) - this->value(i));
     if (all.tall) entry = entry - this->quotient(left, this->value(j));
     if (i == j && j < all.kept) entry = entry + from_parts<T>(this->template read<R>(all.diagonal, 0, j));
     return entry;
@@ -126,15 +118,18 @@ struct FunctionCoupling : Operands<T> {
 
 // The rest stand before and after a vendor's solver, which must see only finite matrices of unit size.
 
+/// The size of each column of `first`, or with `by_rows` of each row.
 template <class T>
-struct ColumnSizes : Operands<T> {
-  TOLVA_DEVICE Real<T> operator()(int, int j) const {
+struct LineSizes : Operands<T> {
+  TOLVA_DEVICE Real<T> operator()(int, int line) const {
     const Entries& all = this->entries;
-    const T* const column =
-        static_cast<const T*>(all.first.data) + this->matrix * all.first.batch + j * all.first.column;
+    const Index step = all.by_rows ? all.first.column : all.first.row;
+    const T* const source = static_cast<const T*>(all.first.data) + this->matrix * all.first.batch +
+                            line * (all.by_rows ? all.first.row : all.first.column);
     const bool lower = all.reading == Reading::lower;
-    Real<T> size = lower ? widen(Real<T>{}, this->input(j, j)) : Real<T>{};
-    for (int i = lower ? j + 1 : 0; i < all.length; ++i) size = widen(size, column[i * all.first.row]);
+    Real<T> size = lower ? widen(Real<T>{}, real_part(source[line * step])) : Real<T>{};
+    const int end = lower && all.by_rows ? line : all.length;
+    for (int k = lower && !all.by_rows ? line + 1 : 0; k < end; ++k) size = widen(size, source[k * step]);
     return size;
   }
 };
@@ -144,14 +139,19 @@ struct Largest : Operands<T> {
   TOLVA_DEVICE Real<T> operator()(int, int) const { return this->size; }
 };
 
-/// The transpose, which is column-major. A matrix that is zero or not finite becomes the identity.
+/// The transpose, which is column-major, of a matrix or of a Hermitian one's lower triangle. A matrix that is
+/// zero or not finite becomes the identity.
 template <class T>
 struct ScaledCopy : Operands<T> {
   Scaling<Real<T>> scaling{this->size};
 
   TOLVA_DEVICE T operator()(int j, int i) const {
     if (this->size == 0 || !scaling.finite) return from_parts<T>(i == j ? 1 : 0);
-    return scaling.apply(this->input(i, j));
+    const Reading reading = this->entries.reading;
+    if (reading == Reading::general) return scaling.apply(this->input(i, j));
+    if (i < j) return T{};
+    const T upper = reading == Reading::mean ? this->input(j, i) : T{};
+    return scaling.apply(hermitian_entry(reading, this->input(i, j), upper, i == j));
   }
 };
 
@@ -186,7 +186,7 @@ TOLVA_DEVICE void visit_formula(Formula formula, Visitor visitor) {
     case Formula::divide_columns: return visitor.template operator()<DivideColumns<T>>();
     case Formula::function_values: return visitor.template operator()<FunctionValues<T>>();
     case Formula::function_coupling: return visitor.template operator()<FunctionCoupling<T>>();
-    case Formula::column_sizes: return visitor.template operator()<ColumnSizes<T>>();
+    case Formula::line_sizes: return visitor.template operator()<LineSizes<T>>();
     case Formula::largest: return visitor.template operator()<Largest<T>>();
     case Formula::scaled_copy: return visitor.template operator()<ScaledCopy<T>>();
     case Formula::restored_values: return visitor.template operator()<RestoredValues<T>>();

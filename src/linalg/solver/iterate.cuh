@@ -26,7 +26,7 @@ class Iteration {
   int last;
 
   TOLVA_DEVICE Iteration(R* d, R* e, int n, const Problem& problem)
-      : last(n - 1), d_(d), e_(e), n_(n), sweeps_left_(Index{problem.max_sweeps} * n) {
+      : last(n - 1), d_(d), e_(e), n_(n), most_rounds_(problem.max_sweeps) {
     R size{};
     R squares{};
     TOLVA_LOOP
@@ -34,7 +34,10 @@ class Iteration {
       size = larger(size, larger(magnitude(d[i]), magnitude(e[i])));
       squares += d[i] * d[i] + e[i] * e[i];
     }
-    threshold_ = constant<R>(Limits<R>::epsilon / 2) * size;
+    // An implicit sweep leaves rounding errors of this size in the links. An explicit one leaves none.
+    noise_ =
+        constant<R>(problem.reading == Reading::general ? Limits<R>::epsilon : Limits<R>::epsilon / 2) * size;
+    threshold_ = noise_;
     if (problem.tol > 0) {
       threshold_ = larger<R>(threshold_, constant<R>(problem.tol) * root(squares / constant<R>(2 * n)));
     }
@@ -46,11 +49,11 @@ class Iteration {
       bool needed = false;
       TOLVA_LOOP
       for (int i = 0; i < last; ++i) needed |= any(is_large(e_[i]));
-      return needed && sweeps_left_-- > 0;
+      return needed && take_sweep();
     } else {
       while (last > first && !any(is_large(e_[last - 1]))) --last;
       while (first < last && !any(is_large(e_[first]))) ++first;
-      return first < last && sweeps_left_-- > 0;
+      return first < last && take_sweep();
     }
   }
 
@@ -78,6 +81,21 @@ class Iteration {
   };
 
   TOLVA_DEVICE Flag<R> is_large(R value) const { return magnitude(value) > threshold_; }
+
+  /// Counts sweeps in rounds of n. Two rounds are usual. In a tight cluster rounding can hold a link just
+  /// above the threshold for ever, so rounds 3 to 5 each double it.
+  TOLVA_DEVICE bool take_sweep() {
+    if (round_ >= most_rounds_) return false;
+    if (sweeps_ == n_) {
+      sweeps_ = 0;
+      if (++round_ >= 3 && round_ <= 5) {
+        noise_ += noise_;
+        threshold_ = larger(threshold_, noise_);
+      }
+    }
+    ++sweeps_;
+    return round_ < most_rounds_;
+  }
 
   /// The lowest 2x2 block that is still linked.
   TOLVA_DEVICE Corner corner() const {
@@ -199,7 +217,10 @@ class Iteration {
   R* d_;
   R* e_;
   int n_;
-  Index sweeps_left_;
+  int most_rounds_;
+  int round_ = 0;
+  int sweeps_ = 0;
+  R noise_;
   R threshold_;
   Flag<R> stalled_{};
 };

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 from backends import random_array, random_view
-from spectra import adjoint, hermitian, orthogonality_ratio, run, wide, with_spectrum
+from linalg.spectra import adjoint, hermitian, orthogonality_ratio, run, wide, with_spectrum
 from tolva import linalg
 
 FUNCTIONS = {

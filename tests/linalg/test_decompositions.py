@@ -8,7 +8,7 @@ import pytest
 import standin
 import tolva
 from backends import get_backend, random_array, random_view
-from spectra import DTYPES, adjoint, check_eigh, check_svd, hard_matrices, hermitian, run, wide
+from linalg.spectra import DTYPES, adjoint, check_eigh, check_svd, hard_matrices, hermitian, run, wide
 from tolva import linalg
 from tolva._arrays import numpy_dtype
 
@@ -93,6 +93,16 @@ def test_small_integers_and_wild_scales(device_backend, rng, n, dtype):
     check_svd(a, *run(device_backend, linalg.svd, a))
     a = a + adjoint(a)
     check_eigh(a, *run(device_backend, linalg.eigh, a))
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(4, "float32"), (3, "float64"), (9, "float32")])
+def test_clusters_as_narrow_as_rounding_converge(device_backend, rng, n, dtype):
+    """With too small a threshold, a few in 100,000 of these cycle for ever."""
+    count = 100 if device_backend.name == "stand-in" else 1200000 // n
+    noise = np.finfo(dtype).eps * rng.integers(-2, 3, (count, n, n))
+    a = (np.eye(n) * rng.uniform(1, 2, (count, 1, 1)) + noise).astype(dtype)
+    for function in (linalg.eigh_ex, linalg.svd_ex):
+        assert not run(device_backend, function, a, max_sweeps=6)[-1].any()
 
 
 @pytest.mark.parametrize("n", [3, 12, 140])

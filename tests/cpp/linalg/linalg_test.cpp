@@ -1,0 +1,174 @@
+#include "tolva/linalg.hpp"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+#include <complex>
+#include <limits>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "core/numeric.hpp"
+#include "tolva/error.hpp"
+
+namespace tolva::linalg {
+namespace {
+
+using Wide = std::complex<double>;
+
+template <class T>
+using RealOf = decltype(std::abs(T{}));
+
+template <class T>
+std::vector<T> random_values(std::int64_t count) {
+  std::mt19937 engine(count);
+  std::normal_distribution<double> normal;
+  std::vector<T> values(count);
+  for (T& value : values) value = detail::convert<T>(Wide{normal(engine), normal(engine)});
+  return values;
+}
+
+/// The largest entry of left diag(values) right - expected over a batch, in units of epsilon and size.
+template <class T, class Left, class Value, class Right, class Expected>
+double worst_error(int batch, int m, int k, int n, Left left, Value value, Right right, Expected expected) {
+  double worst = 0;
+  for (int b = 0; b < batch; ++b) {
+    for (int entry = 0; entry < m * n; ++entry) {
+      Wide sum = -Wide(expected(b, entry / n, entry % n));
+      for (int j = 0; j < k; ++j)
+        sum += Wide(left(b, entry / n, j)) * Wide(value(b, j)) * Wide(right(b, j, entry % n));
+      if (!(std::abs(sum) <= worst)) worst = std::isnan(sum.real()) ? HUGE_VAL : std::abs(sum);
+    }
+  }
+  return worst / std::numeric_limits<RealOf<T>>::epsilon() / std::max(m, n);
+}
+
+template <class T>
+auto entries(const std::vector<T>& values, int rows, int columns) {
+  return [&values, rows, columns](int b, int i, int j) { return Wide(values[(b * rows + i) * columns + j]); };
+}
+
+auto adjoint_of(auto matrix) {
+  return [matrix](int b, int i, int j) { return std::conj(matrix(b, j, i)); };
+}
+
+template <class T>
+void expect_orthonormal(int batch, int m, int n, auto columns) {
+  EXPECT_LT(worst_error<T>(
+                batch, n, m, n, adjoint_of(columns), [](int, int) { return 1.0; }, columns,
+                [](int, int i, int j) { return i == j ? 1.0 : 0.0; }),
+            10);
+}
+
+template <class T>
+void check_eigh(int batch, int n) {
+  const auto a = random_values<T>(batch * n * n);
+  std::vector<RealOf<T>> w(batch * n);
+  std::vector<T> v(a.size());
+  eigh(view(a.data(), {batch, n, n}), view(w.data(), {batch, n}), view(v.data(), {batch, n, n}));
+  const auto hermitian = [stored = entries(a, n, n)](int b, int i, int j) {
+    return i == j ? stored(b, i, i).real() : i > j ? stored(b, i, j) : std::conj(stored(b, j, i));
+  };
+  EXPECT_LT(worst_error<T>(
+                batch, n, n, n, entries(v, n, n), [&](int b, int j) { return w[b * n + j]; },
+                adjoint_of(entries(v, n, n)), hermitian),
+            20);
+  expect_orthonormal<T>(batch, n, n, entries(v, n, n));
+}
+
+template <class T>
+void check_svd(int batch, int m, int n) {
+  const auto a = random_values<T>(batch * m * n);
+  const int k = std::min(m, n);
+  std::vector<T> u(batch * m * m);
+  std::vector<RealOf<T>> s(batch * k);
+  std::vector<T> vh(batch * n * n);
+  const TensorView input = view(a.data(), {batch, m, n});
+  const SvdShapes shapes = svd_shapes(input);
+  svd(input, view(u.data(), shapes.u), view(s.data(), shapes.s), view(vh.data(), shapes.vh));
+  EXPECT_LT(worst_error<T>(
+                batch, m, k, n, entries(u, m, m), [&](int b, int j) { return s[b * k + j]; },
+                entries(vh, n, n), entries(a, m, n)),
+            20);
+  expect_orthonormal<T>(batch, m, m, entries(u, m, m));
+  expect_orthonormal<T>(batch, n, n, entries(vh, n, n));
+}
+
+template <class T>
+class Decompositions : public testing::Test {
+  void SetUp() override { set_lapack(nullptr); }
+};
+using Elements = testing::Types<float, double, std::complex<float>, std::complex<double>>;
+TYPED_TEST_SUITE(Decompositions, Elements);
+
+TYPED_TEST(Decompositions, AreRightInLanes) {
+  check_eigh<TypeParam>(19, 3);
+  check_eigh<TypeParam>(5, 11);
+  check_svd<TypeParam>(19, 2, 4);
+  check_svd<TypeParam>(5, 12, 9);
+}
+
+TYPED_TEST(Decompositions, AreRightAtAnySizeWithoutLapack) {
+  check_eigh<TypeParam>(1, 67);
+  check_svd<TypeParam>(1, 66, 70);
+}
+
+TEST(Linalg, ResultsMayOverwriteTheInputAndChangeType) {
+  std::vector<float> a = {2, 1, 1, 2};
+  std::vector<double> w(4, -1);
+  eigh(view(a.data(), {2, 2}), view(w.data(), {2}, {2}), view(a.data(), {2, 2}));
+  EXPECT_NEAR(w[0], 1, 1e-6);
+  EXPECT_NEAR(w[2], 3, 1e-6);
+  EXPECT_EQ(w[1], -1);
+  EXPECT_NEAR(a[0] * a[2], -0.5, 1e-6);
+}
+
+TEST(Linalg, ARefusedCallLeavesItsResults) {
+  std::vector<double> a = {2, 1, 1, 2};
+  std::vector<double> w(2, -1);
+  std::vector<int> v(4);
+  const TensorView input = view(a.data(), {2, 2});
+  EXPECT_THROW(eigh(input, view(w.data(), {2}), view(v.data(), {2, 2})), TypeError);
+  EXPECT_THROW(eigh(input, view(w.data(), {2}), view(a.data(), {4})), ValueError);
+  EXPECT_THROW(svd(input, input, view(w.data(), {2}), input), ValueError);
+  EXPECT_EQ(w, std::vector<double>(2, -1));
+}
+
+TEST(Linalg, AdjointsIgnoreWhatAWorkspaceHeld) {
+  alignas(256) std::array<double, 1024> workspace;
+  workspace.fill(std::nan(""));
+  const Context context{.workspace = workspace.data(), .workspace_bytes = sizeof(workspace)};
+  const std::vector<double> a = {4, 0, 0, 4};
+  const std::vector<double> ones(4, 1);
+  std::vector<double> out(4);
+  std::vector<double> w(2);
+  std::vector<double> v(4);
+  const auto square = [](const std::vector<double>& values) { return view(values.data(), {2, 2}); };
+  function_forward({}, square(a), square(out), view(w.data(), {2}), square(v), context);
+  EXPECT_EQ(out, (std::vector<double>{2, 0, 0, 2}));
+  function_backward({}, view(w.data(), {2}), square(v), square(ones), square(out), context);
+  EXPECT_EQ(out, std::vector<double>(4, 0.25));
+  eigh_backward(view(w.data(), {2}), square(v), view(ones.data(), {2}), square(ones), square(out), context);
+  EXPECT_EQ(out, (std::vector<double>{1, 0, 0, 1}));
+  EXPECT_THROW(sqrtmh(square(a), square(out), {}, {.workspace = workspace.data(), .workspace_bytes = 8}),
+               ValueError);
+}
+
+TEST(Linalg, ManyThreadsAtOnce) {
+  const auto a = random_values<float>(40 * 25);
+  std::vector<std::vector<float>> results(16, a);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(results.size());
+    for (auto& q : results) {
+      threads.emplace_back([&] { polar(view(a.data(), {40, 5, 5}), view(q.data(), {40, 5, 5}), true); });
+    }
+  }
+  expect_orthonormal<float>(40, 5, 5, entries(results[0], 5, 5));
+  for (const auto& q : results) EXPECT_EQ(q, results[0]);
+}
+
+}  // namespace
+}  // namespace tolva::linalg
