@@ -46,21 +46,22 @@ class Loop {
     }
   }
 
+  template <int copies>
   TOLVA_DEVICE void compute(const Chunk& loaded, int64 time, int count) {
     if constexpr (Shape::backward) {
       typename Body::State states[chunk];
       states[0] = loaded.state;
-#pragma unroll unroll
+#pragma unroll copies
       for (int k = 1; k < chunk; ++k) {
         if (k < count) states[k] = body_.advance(loaded.rows[k - 1], states[k - 1]);
       }
-#pragma unroll unroll
+#pragma unroll copies
       for (int k = chunk - 1; k >= 0; --k) {
         if (k < count) body_.step(at_, time + k, loaded.rows[k], states[k]);
       }
     } else {
       if (time > 0 && (chunk == interval || time % interval == 0)) body_.checkpoint(at_, time / interval - 1);
-#pragma unroll unroll
+#pragma unroll copies
       for (int k = 0; k < chunk; ++k) {
         if (k < count) body_.step(at_, time + k, loaded.rows[k], {});
       }
@@ -75,7 +76,8 @@ class Loop {
       const int count = Shape::whole_chunks || end - time >= chunk ? chunk : int(end - time);
       Chunk loaded;
       load(loaded, time, count);
-      compute(loaded, time, count);
+      // The few steps beside a pipeline are not worth the time it takes to compile them unrolled.
+      compute<ahead == 0 ? unroll : 1>(loaded, time, count);
     }
   }
 
@@ -99,7 +101,7 @@ class Loop {
 #pragma unroll
       for (int turn = 0; turn < ahead; ++turn) {
         const int k = Shape::backward ? ahead - 1 - turn : turn;
-        compute(present[k], time + k * chunk, chunk);
+        compute<chunk>(present[k], time + k * chunk, chunk);
       }
     }
   }

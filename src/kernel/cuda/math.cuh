@@ -62,13 +62,12 @@ struct Divisor<float> {
 
   TOLVA_DEVICE void set(float divisor) {
     const float size = abs(divisor);
-    head = tail = 1 / size;
-    if (head > 0 && head <= 0x1.fffffep127F) {
-      if (multiply_add(-head, size, 1.0F) <= 0) head = __uint_as_float(__float_as_uint(head) - 1);
-      tail = max(multiply_add(-head, size, 1.0F) * tail, 0x1p-149F);
-    }
-    head = ::copysignf(head, divisor);
-    tail = ::copysignf(tail, divisor);
+    const float nearest = 1 / size;
+    const float below = __uint_as_float(__float_as_uint(nearest) - (multiply_add(nearest, size, -1.0F) >= 0));
+    const float rest = ::fmaxf(multiply_add(-below, size, 1.0F) * nearest, 0x1p-149F);
+    const bool ordinary = nearest > 0 && nearest <= 0x1.fffffep127F;
+    head = ::copysignf(ordinary ? below : nearest, divisor);
+    tail = ::copysignf(ordinary ? rest : nearest, divisor);
   }
 
   TOLVA_DEVICE float divide(float x) const { return multiply_add(x, head, x * tail); }

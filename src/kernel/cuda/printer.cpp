@@ -84,7 +84,7 @@ $1  };
 $2  };
 $3$4};
 
-TOLVA_KERNEL(tolva_loop, Arguments<Shape>, 256, 1) { Loop<Shape, Body>(params).run(); }
+TOLVA_KERNEL(tolva_loop, Arguments<Shape>, 256, $5) { Loop<Shape, Body>(params).run(); }
 )";
 
 class KernelPrinter {
@@ -92,13 +92,11 @@ class KernelPrinter {
   KernelPrinter(const Schedule& schedule, const Variant& variant)
       : schedule_(schedule), loop_(schedule.loop), variant_(variant), values_(loop_.graph.size()) {
     for (Id id = 0; id < loop_.graph.size(); ++id) {
-      const bool is_local = schedule.rates[id] == Rate::per_step && loop_.graph[id].op != Op::argument;
-      values_[id] = variable(id) + (is_local ? "" : "[i]");
+      values_[id] = variable(id) + (is_member(id) ? lane_of(id) : "");
       if (loop_.graph.is_constant(id)) values_[id] = literal(loop_.graph[id].value);
       if (has_fixed_divisor(id)) divisors_.insert(loop_.graph[id].in[1]);
     }
-    for_ports(Role::stream,
-              [&](std::size_t, Id id) { values_[id] = fill("row.$0.get<Real>(i)", {variable(id)}); });
+    for_ports(Role::stream, [&](std::size_t, Id id) { values_[id] = fill("row.$0.get<Real>(i)", {variable(id)}); });
     for (const Carry& state : loop_.replayed) values_[state.node] = "state." + values_[state.node];
   }
 
@@ -111,7 +109,7 @@ class KernelPrinter {
     for (const Carry& carry : loop_.replayed) state += fill("    Values $0;\n", {variable(carry.node)});
     const std::string functions =
         start() + read() + (loop_.backward ? restore() + advance() : checkpoint()) + step() + finish();
-    return fill(kernel_pattern, {shape(), row, state, members(), functions});
+    return fill(kernel_pattern, {shape(), row, state, members(), functions, to_string(variant_.resident_blocks)});
   }
 
  private:
@@ -121,6 +119,11 @@ class KernelPrinter {
         visit(port, loop_.ports[port].node);
     }
   }
+
+  bool is_uniform(Id id) const { return schedule_.rates[id] == Rate::uniform; }
+  std::string lane_of(Id id) const { return is_uniform(id) ? "" : "[i]"; }
+  bool is_member(Id id) const { return schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Op::argument; }
+  std::string divisor(Id id) const { return "d" + to_string(id) + lane_of(id); }
 
   bool has_fixed_divisor(Id id) const {
     const Node& node = loop_.graph[id];
@@ -142,7 +145,7 @@ class KernelPrinter {
 
   std::string compute(Id id) const {
     const Node& node = loop_.graph[id];
-    if (has_fixed_divisor(id)) return fill("d$0[i].divide($1)", {to_string(node.in[1]), values_[node.in[0]]});
+    if (has_fixed_divisor(id)) return fill("$0.divide($1)", {divisor(node.in[1]), values_[node.in[0]]});
     return expression(node, [&](Id operand) { return values_[operand]; });
   }
 
@@ -182,28 +185,32 @@ class KernelPrinter {
   std::string members() const {
     std::string text;
     for (Id id = 0; id < loop_.graph.size(); ++id) {
-      if (values_[id] == variable(id) + "[i]") text += fill("  Values $0;\n", {variable(id)});
+      if (!is_member(id) || values_[id] != variable(id) + lane_of(id)) continue;
+      text += fill(is_uniform(id) ? "  Real $0;\n" : "  Values $0;\n", {variable(id)});
     }
-    for (const Id id : divisors_) text += fill("  op::Divisor<Real> d$0[Shape::lanes];\n", {to_string(id)});
+    for (const Id id : divisors_) {
+      text += fill("  op::Divisor<Real> d$0$1;\n", {to_string(id), is_uniform(id) ? "" : "[Shape::lanes]"});
+    }
     return text;
   }
 
   std::string start() const {
-    std::string loads;
+    std::string once;
     std::string body;
-    for_ports(Role::scalar, [&](std::size_t port, Id id) {
-      body += assign(values_[id], fill("at.scalar($0)", {to_string(port)}));
-    });
+    const auto add = [&](Id id, const std::string& statement) {
+      (is_uniform(id) ? once : body) += fill(is_uniform(id) ? "    $0;\n" : "      $0;\n", {statement});
+    };
+    for_ports(Role::scalar, [&](std::size_t port, Id id) { add(id, fill("$0 = at.scalar($1)", {values_[id], to_string(port)})); });
     for_ports(Role::fixed, [&](std::size_t port, Id id) {
-      loads += fill("    const auto in$0 = $1;\n", {to_string(port), access("load", port, "0")});
-      body += assign(values_[id], fill("in$0.get<Real>(i)", {to_string(port)}));
+      once += fill("    const auto in$0 = $1;\n", {to_string(port), access("load", port, "0")});
+      add(id, fill("$0 = in$1.get<Real>(i)", {values_[id], to_string(port)}));
     });
     for (const Id id : schedule_.setup) {
-      if (!loop_.graph.is_constant(id)) body += assign(values_[id], compute(id));
+      if (!loop_.graph.is_constant(id)) add(id, values_[id] + " = " + compute(id));
     }
-    for (const Id id : divisors_) body += fill("      d$0[i].set($1);\n", {to_string(id), values_[id]});
+    for (const Id id : divisors_) add(id, fill("$0.set($1)", {divisor(id), values_[id]}));
     for (const Carry& carry : loop_.carries) body += assign(values_[carry.node], values_[carry.initial]);
-    return function("void start(At at)", loads + each_lane(body));
+    return function("void start(At at)", once + each_lane(body));
   }
 
   std::string read() const {

@@ -115,7 +115,7 @@ void describe_tensors(const Loop& loop, const Pass& pass, Variant& variant) {
 }  // namespace
 
 void Variant::add_to(CacheKey& key) const {
-  key.add(in_double, rank, lanes, chunk, chunks_ahead, unrolled, whole_chunks, ragged, huge);
+  key.add(in_double, rank, lanes, chunk, chunks_ahead, resident_blocks, unrolled, whole_chunks, ragged, huge);
   for (const Tensor& tensor : tensors) key.add(tensor.dtype, tensor.access, tensor.layout);
 }
 
@@ -139,10 +139,11 @@ Variant choose_variant(const Schedule& schedule, const Pass& pass, const cuda::D
     // Half types take a whole register each, and two sets of loads are held.
     const int by_registers = held_bytes_budget / (checkpoint_interval * step_bytes);
     const int by_code = code_budget / 2 / (checkpoint_interval * std::max(needs.instructions, 1));
-    variant.chunks_ahead = tune("KA", std::min({by_registers, by_code, 4}));
+    variant.chunks_ahead = tune("KA", std::min({by_registers, by_code, 2}));
   }
   variant.whole_chunks =
       (variant.chunk == 1 || (!is_small && tune("KW", 1))) && pass.steps % variant.chunk == 0;
+  variant.resident_blocks = tune(loop.backward ? "KMB" : "KMF", 1);
   variant.ragged = pass.extents.back() % variant.lanes != 0;
   variant.huge =
       pass.elements() / pass.extents.back() * ceil_div(pass.extents.back(), variant.lanes) > INT32_MAX;

@@ -27,6 +27,7 @@ struct Variant {
   int chunk = 1;  ///< The steps whose loads are issued together.
   /// With too few elements to hide the latency of memory, so many chunks are loaded while as many others run.
   int chunks_ahead = 0;
+  int resident_blocks = 1;  ///< Caps the registers, so that so many blocks of 256 fit on a multiprocessor.
   bool unrolled = true;
   bool whole_chunks = false;    ///< The steps are a multiple of `chunk`.
   bool ragged = false;          ///< The innermost extent is no multiple of `lanes`.

@@ -1,0 +1,163 @@
+"""Random programs, each as source text and as a torch function, and the backward pass without a framework."""
+
+import numpy as np
+import torch
+
+import tolva
+from tolva._kernel import operands
+from tolva._kernel.elementwise import Job as ElementwiseJob
+from tolva._kernel.scan import Job as ScanJob
+
+LIF = tolva.scan(
+    """
+    float h = v + (x - v) / tau;
+    s = surrogate(h >= threshold, sigmoid(4 * (h - threshold)));
+    v = h * (1 - s);
+    """,
+    inputs=["x"],
+    params=["tau", "threshold"],
+    state=["v"],
+    outputs=["s"],
+)
+SWISH = tolva.elementwise("y = x * sigmoid(beta * x);", inputs=["x", "beta"], outputs=["y"])
+
+
+def surrogate(value, smooth):
+    return value.detach().to(smooth.dtype) + (smooth - smooth.detach())
+
+
+def torch_lif(x, tau, threshold, v=0.0):
+    spikes = []
+    for row in x:
+        h = v + (row - v) / tau
+        spikes.append(surrogate(h >= threshold, torch.sigmoid(4 * (h - threshold))))
+        v = h * (1 - spikes[-1])
+    return torch.stack(spikes), v
+
+
+# Each keeps its operands within the functions' domains, since torch's where() lets NaN through.
+SMOOTH = {
+    "({0} + {1})": lambda a, b: a + b,
+    "({0} - {1})": lambda a, b: a - b,
+    "({0} * {1})": lambda a, b: a * b,
+    "({0} / (2 + cos({1})))": lambda a, b: a / (2 + b.cos()),
+    "(- {0})": lambda a: -a,
+    "sqrt(1 + {0} * {1} * {1} * {0})": lambda a, b: (1 + a * b * b * a).sqrt(),
+    "rsqrt(1.5 + sinf({0}))": lambda a: (1.5 + a.sin()).rsqrt(),
+    "expf(tanh({0}))": lambda a: a.tanh().exp(),
+    "expm1(atan({0}))": lambda a: a.atan().expm1(),
+    "log(2 + erf({0}))": lambda a: (2 + a.erf()).log(),
+    "log1p(sigmoid({0}))": lambda a: a.sigmoid().log1p(),
+    "pow(2 + sin({0}), cos({1}))": lambda a, b: (2 + a.sin()) ** b.cos(),
+    "pow(sin({0}), 3)": lambda a: a.sin() ** 3,
+    "softplus({0})": lambda a: torch.nn.functional.softplus(a),
+    "({0} * detach({1}))": lambda a, b: a * b.detach(),
+    "surrogate({0}, {1})": surrogate,
+}
+PIECEWISE = {
+    "fabsf({0})": torch.abs,
+    "min({0}, {1})": torch.minimum,
+    "fmaxf({0}, {1})": torch.maximum,
+    "clamp({0}, {1}, {2})": torch.clamp,
+    "({0} * floor({1}) + ceil({2}) - round({0}))": lambda a, b, c: a * b.floor() + c.ceil() - a.round(),
+    "({0} > 0.1 ? {1} : {2})": lambda a, b, c: torch.where(a > 0.1, b, c),
+    "({0} <= 0.2 && !({1} < 0.3) || {2} >= 0.9)": lambda a, b, c: ((a <= 0.2) & ~(b < 0.3) | (c >= 0.9)).to(a),
+}
+
+
+class Program:
+    """Reads `sources`, and sets each of `targets` in a random mix of declarations, updates and branches."""
+
+    def __init__(self, rng, sources, targets, smooth=False):
+        self.rng, self.smooth = rng, smooth
+        self.forms = list((SMOOTH if smooth else SMOOTH | PIECEWISE).items())
+        self.names, self.writable = list(sources), []
+        statements = [self._set("float ", f"t{index}") for index in range(2)]
+        statements += [self._statement(2) for _ in range(3)]
+        statements += [self._set("", name, bounded=True) for name in targets]
+        self.source, self._run = self._block(statements)
+
+    def __call__(self, **values):
+        self._run(values)
+        return values
+
+    def _expression(self, depth):
+        if depth == 0:
+            name = self.names[self.rng.integers(len(self.names))]
+            factor = round(self.rng.uniform(0.5, 1.5), 3)
+            return f"({factor} * {name})", lambda values: factor * values[name]
+        text, function = self.forms[self.rng.integers(len(self.forms))]
+        count = sum(f"{{{index}}}" in text for index in range(3))
+        texts, parts = zip(*(self._expression(self.rng.integers(depth)) for _ in range(count)), strict=True)
+        return text.format(*texts), lambda values: function(*torch.broadcast_tensors(*(p(values) for p in parts)))
+
+    def _set(self, prefix, name, bounded=False):
+        text, value = self._expression(2)
+        last = self.writable[-1] if bounded else None
+        self.names.append(name)
+        if bounded:
+            return f"{name} = tanh({text} + {last}) / 2;", lambda v: v.update({name: (value(v) + v[last]).tanh() / 2})
+        self.writable.append(name)
+        return f"{prefix}{name} = {text};", lambda values: values.update({name: value(values)})
+
+    def _statement(self, depth):
+        if self.smooth or depth == 0 or self.rng.random() < 0.5:
+            name, (text, value) = self.rng.choice(self.writable), self._expression(2)
+            symbol, combine = [("+=", torch.add), ("-=", torch.sub), ("*=", torch.mul)][self.rng.integers(3)]
+            return f"{name} {symbol} {text};", lambda values: values.update({name: combine(values[name], value(values))})
+        text, condition = self._expression(1)
+        sides = [self._block([self._statement(depth - 1) for _ in range(count)]) for count in (2, self.rng.integers(2))]
+
+        def run(values):
+            taken, otherwise, holds = dict(values), dict(values), condition(values) > 0.05
+            sides[0][1](taken)
+            sides[1][1](otherwise)
+            values.update({name: torch.where(holds, taken[name], otherwise[name]) for name in self.writable})
+
+        return f"if ({text} > 0.05) {{ {sides[0][0]} }} else {{ {sides[1][0]} }}", run
+
+    @staticmethod
+    def _block(statements):
+        return "\n".join(text for text, _ in statements), lambda values: [run(values) for _, run in statements]
+
+
+def _call(kernel, backend, arguments):
+    arrays = [value if isinstance(value, float) else backend.array(value) for value in arguments]
+    return operands.gather_arguments(type(kernel).__name__, [str(index) for index in range(len(arrays))], arrays)
+
+
+def elementwise_gradients(kernel, backend, arguments, seeds):
+    """The gradient of each array among the NumPy `arguments`, computed on any back end."""
+    job = ElementwiseJob(kernel._key, seeds[0].dtype.name, ())
+    job = job.backward([not isinstance(value, float) for value in arguments], [True] * len(seeds))
+    return [backend.numpy(array) for array in job.run(_call(kernel, backend, [*arguments, *seeds]))]
+
+
+def scan_gradients(kernel, backend, arguments, seeds):
+    """The results of a scan, and the gradient of each array among `arguments`. A seed may be None."""
+    job = ScanJob(kernel._key, arguments[0].dtype.name, checkpoints=len(arguments[0]) > 0)
+    call = _call(kernel, backend, arguments)
+    results = job.run(call)
+    given = [seed if seed is None else backend.array(seed) for seed in seeds]
+    wanted = [not isinstance(value, float) for value in arguments]
+    gradients = job.run_backward(call, [*given, *results[len(seeds) :]], wanted)
+    return [[backend.numpy(array) for array in arrays] for arrays in (results[: len(seeds)], gradients)]
+
+
+def autograd(function, arguments, seeds):
+    """The results of a torch function in float64, and the gradient of each array among `arguments`."""
+    tensors = [torch.tensor(np.array(value, np.float64), requires_grad=True) for value in arguments]
+    results = function(*tensors)
+    pairs = zip(results, seeds, strict=True)
+    total = sum((y * torch.tensor(np.array(seed, np.float64))).sum() for y, seed in pairs if seed is not None)
+    leaves = [tensor for tensor, value in zip(tensors, arguments, strict=True) if not isinstance(value, float)]
+    gradients = torch.autograd.grad(total + 0 * sum(leaf.sum() for leaf in leaves), leaves)
+    return [[tensor.detach().numpy() for tensor in group] for group in (results, gradients)]
+
+
+def assert_close(results, expected, tolerance):
+    """To within `tolerance` of each expected array's largest element, or of 1."""
+    for result, wanted in zip(results, expected, strict=True):
+        wanted = np.broadcast_to(wanted, result.shape)
+        scale = max(1, np.abs(wanted).max(initial=0))
+        np.testing.assert_allclose(result.astype(np.float64), wanted, rtol=0, atol=tolerance * scale)

@@ -1,0 +1,156 @@
+"""Each function's error in ulp, as docs/kernels.md states it, and its likeness to torch's at special values."""
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+
+import tolva
+from kernels.programs import elementwise_gradients
+
+# The bounds on a CPU and on a GPU, in ulp.
+BOUNDS = {
+    "abs": (0, 0),
+    "floor": (0, 0),
+    "ceil": (0, 0),
+    "round": (0, 0),
+    "sqrt": (0.5, 0.5),
+    "rsqrt": (1.5, 2),
+    "exp": (1.5, 2),
+    "expm1": (2.5, 2),
+    "log": (1.5, 1.5),
+    "log1p": (2, 2),
+    "sin": (3, 2),
+    "cos": (3, 2),
+    "atan": (3, 2),
+    "tanh": (3, 2.5),
+    "erf": (1.5, 2.5),
+    "sigmoid": (3, 4),
+    "softplus": (3, 4),
+}
+POW_BOUNDS = {"float32": 5, "float64": 24}
+EXACT = {
+    "abs": abs,
+    "round": mpmath.nint,
+    "rsqrt": lambda x: 1 / mpmath.sqrt(x),
+    "softplus": lambda x: x if x > 20 else mpmath.log1p(mpmath.exp(x)),
+}
+ALL = tolva.elementwise("".join(f"y_{name} = {name}(x);" for name in BOUNDS), ["x"], [f"y_{name}" for name in BOUNDS])
+DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+def torch_function(name):
+    return getattr(torch, name, None) or getattr(torch.nn.functional, name)
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    sizes = [0, 0.5, 1, 1.5, 2, 2.5, 3, 20, 21, 800, 2.0**23 + 1, info.smallest_subnormal, info.max, np.inf]
+    return np.array([*sizes, *(-size for size in np.float64(sizes)), np.nan], dtype)
+
+
+def ulp_errors(result, name, arguments, exact):
+    """Over the arguments whose result is a normal number."""
+    info = np.finfo(result.dtype)
+    wanted = torch_function(name)(*(torch.tensor(a, dtype=torch.float64) for a in arguments)).numpy()
+    normal = (abs(wanted) > 4 * info.tiny) & (abs(wanted) < info.max)
+    spacing = np.spacing(abs(wanted[normal]).astype(result.dtype)).astype(np.float64)
+    if result.dtype == np.float32:
+        return abs(result[normal] - wanted[normal]) / spacing
+    with mpmath.workprec(100):
+        rows = zip(result[normal], spacing, *(a[normal] for a in arguments), strict=True)
+        return np.array([float(abs(exact(*map(mpmath.mpf, x)) - y) / ulp) for y, ulp, *x in rows])
+
+
+@DTYPES
+def test_errors_in_ulp(device_backend, rng, dtype):
+    count = 300 if dtype == "float64" else 5000 if device_backend.name == "stand-in" else 100000
+    reach = np.log(np.finfo(dtype).max)
+    sizes = [
+        rng.uniform(0, 2, count),
+        rng.uniform(0, 8, count),
+        rng.uniform(0, reach, count),
+        np.exp(rng.uniform(-20, 16, count)),
+        np.exp(rng.uniform(-reach - 15, reach, count)),
+        rng.integers(1, 5000, count) * np.pi / 2,
+    ]
+    x = (np.concatenate(sizes) * rng.choice([-1, 1], 6 * count)).astype(dtype)
+    worst = {}
+    for name, result in zip(BOUNDS, ALL(device_backend.array(x)), strict=True):
+        # mpmath takes long over the huge arguments at which these are constant.
+        kept = abs(x) < (1e4 if name in ("erf", "expm1", "sigmoid", "tanh") and dtype == "float64" else np.inf)
+        exact = EXACT.get(name) or getattr(mpmath, name)
+        worst[name] = ulp_errors(device_backend.numpy(result)[kept], name, [x[kept]], exact).max()
+    print(dtype, {name: round(float(error), 2) for name, error in worst.items()})
+    assert {name: error for name, error in worst.items() if not error <= BOUNDS[name][device_backend.is_gpu]} == {}
+
+
+@DTYPES
+def test_the_error_of_pow(device_backend, rng, dtype):
+    count = 1000 if dtype == "float64" else 20000
+    x = np.concatenate([rng.uniform(0.5, 2, count), np.exp(rng.uniform(-80, 80, count))]).astype(dtype)
+    y = (rng.uniform(-1, 1, 2 * count) * np.log(np.finfo(dtype).max) / np.log(x)).astype(dtype)
+    result = tolva.elementwise("z = pow(x, y);", ["x", "y"], ["z"])(*map(device_backend.array, (x, y)))
+    errors = ulp_errors(device_backend.numpy(result), "pow", [x, y], mpmath.power)
+    assert errors.max() <= POW_BOUNDS[dtype]
+    assert np.median(errors) < 1
+
+
+def assert_as_torch(result, expected, name):
+    expected = expected.detach().numpy()
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=np.finfo(result.dtype).tiny, err_msg=name)
+
+
+@DTYPES
+def test_special_values(device_backend, dtype):
+    x = special_values(dtype)
+    for name, result in zip(BOUNDS, ALL(device_backend.array(x)), strict=True):
+        result, expected = device_backend.numpy(result), torch_function(name)(torch.tensor(x))
+        assert_as_torch(result, expected, name)
+        zeros = (expected == 0).numpy() & (abs(x) != np.finfo(dtype).smallest_subnormal)
+        np.testing.assert_array_equal(np.signbit(result[zeros]), expected.signbit().numpy()[zeros], name)
+
+
+@DTYPES
+def test_special_values_of_several_operands(device_backend, dtype):
+    x = special_values(dtype)
+    a, b, c = x[:, None, None], x[:, None], x
+    source = "p = pow(a, b); q = min(a, b); r = max(a, b); s = clamp(a, b, c); t = a / b; u = a ? b : c;"
+    results = tolva.elementwise(source, "a b c", "p q r s t u")(*map(device_backend.array, (a, b, c)))
+    a, b, c = torch.broadcast_tensors(*map(torch.tensor, (a, b, c)))
+    expected = a**b, a.minimum(b), a.maximum(b), a.clamp(b, c), a / b, torch.where(a != 0, b, c)
+    for name, result, wanted in zip("pqrstu", results, expected, strict=True):
+        assert_as_torch(device_backend.numpy(result), wanted, name)
+
+
+def test_division_by_a_param_rounds_as_division_does(device_backend, rng):
+    x = special_values("float32")
+    x = np.concatenate([x[(abs(x) > 1e-30) == (x != 0)], np.arange(200), rng.standard_normal(200)], dtype="float32")
+    kernel = tolva.scan("y = x / d;", ["x"], ["d"], [], ["y"])
+    result = device_backend.numpy(kernel(device_backend.array(x[:, None]), d=device_backend.array(x)))
+    with np.errstate(all="ignore"):
+        expected = x[:, None] / x
+    ordinary = abs(x) != np.finfo("float32").max
+    np.testing.assert_array_equal(result[:, ordinary], expected[:, ordinary])
+    np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+    np.testing.assert_allclose(result[:, ~ordinary], expected[:, ~ordinary], rtol=1e-6, atol=1e-38)
+
+
+@pytest.mark.parametrize(
+    ("source", "function"),
+    [
+        ("min(a, b) + 2 * max(b, c)", lambda a, b, c: a.minimum(b) + 2 * b.maximum(c)),
+        ("clamp(a, b, c)", torch.clamp),
+        ("abs(a) + floor(b) + round(c)", lambda a, b, c: a.abs() + b.floor() + c.round()),
+        ("pow(a, b) + pow(c, 2)", lambda a, b, c: a**b + c**2),
+        ("sqrt(a) + log(b) + softplus(20 * c)", lambda a, b, c: a.sqrt() + b.log() + torch_function("softplus")(20 * c)),
+    ],
+)
+def test_gradients_at_ties_and_nan(device_backend, source, function):
+    arguments = [array.ravel() for array in np.meshgrid(*[[-1, 0, 1, 2, np.nan]] * 3)]
+    tensors = [torch.tensor(array, requires_grad=True) for array in arguments]
+    expected = torch.autograd.grad(function(*tensors).sum(), tensors)
+    kernel = tolva.elementwise(f"y = {source};", "a b c", "y")
+    gradients = elementwise_gradients(kernel, device_backend, arguments, [np.ones(125)])
+    for name, gradient, wanted in zip("abc", gradients, expected, strict=True):
+        assert_as_torch(gradient, wanted, name)

@@ -1,0 +1,128 @@
+"""The neuron modules against loops in float64."""
+
+import copy
+import math
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from tolva.torch import neurons
+
+SLOPES = {
+    neurons.Sigmoid(3.0): lambda z: 3 * torch.sigmoid(3 * z) * torch.sigmoid(-3 * z),
+    neurons.ATan(): lambda z: 1 / (1 + (math.pi * z) ** 2),
+    neurons.PiecewiseQuadratic(2.0): lambda z: (2 - 4 * z.abs()).relu(),
+    neurons.LeakyKReLU(0.25, 0.5): lambda z: 0.25 + 0.25 * (z >= 0),
+    "tanh(z) / 2 // a comment": lambda z: 0.5 / z.cosh() ** 2,
+}
+MODELS = [
+    (neurons.IF, {}),
+    (neurons.LIF, {"tau": 3.0}),
+    (neurons.LIF, {"decay_input": False}),
+    (neurons.PLIF, {"init_tau": 3.0}),
+    (neurons.PLIF, {"decay_input": False}),
+    (neurons.QIF, {"a0": 0.5, "v_rest": 0.1}),
+    (neurons.EIF, {"tau": 4.0, "delta_T": 1.5, "theta_rh": 1.5, "v_rest": 0.1}),
+    (neurons.Izhikevich, {"a": 0.3, "b": 0.2, "w_rest": 0.1, "tau_w": 3.0}),
+]
+
+
+def loop(n, inputs):
+    """The spikes, the final state and the potentials."""
+    rest = n.v_reset or 0.0
+    v, w, spikes, potentials = rest, getattr(n, "w_rest", None), [], []
+    for x in inputs:
+        if isinstance(n, neurons.IF):
+            h = v + x
+        elif isinstance(n, (neurons.LIF, neurons.PLIF)):
+            decay = 1 / n.tau if isinstance(n, neurons.LIF) else n.w.sigmoid()
+            h = v - (v - rest) * decay + (x * decay if n.decay_input else x)
+        elif isinstance(n, neurons.EIF):
+            h = v + (x + n.v_rest - v + n.delta_T * math.e ** ((v - n.theta_rh) / n.delta_T)) / n.tau
+        else:
+            h = v + (x + n.a0 * (v - n.v_rest) * (v - n.v_c) - (0 if w is None else w)) / n.tau
+        z = h - n.v_threshold
+        s = (z >= 0) + (z - z.detach()) * SLOPES[n.surrogate_function](z.detach())
+        r = s.detach() if n.detach_reset else s
+        v = h - r * n.v_threshold if n.v_reset is None else (1 - r) * h + (r if w is None else s) * n.v_reset
+        if w is not None:
+            w = w + (n.a * (h - n.v_rest) - w) / n.tau_w + n.b * s
+        spikes.append(s)
+        potentials.append(v)
+    return torch.stack(spikes), {"v": v} if w is None else {"v": v, "w": w}, torch.stack(potentials)
+
+
+@pytest.mark.parametrize(("model", "options"), MODELS)
+def test_values_and_gradients(torch_device, model, options):
+    generator = torch.Generator().manual_seed(0)
+    for index, surrogate in enumerate(SLOPES):
+        threshold = nn.Parameter(torch.linspace(0.8, 1.2, 5)) if index % 2 else 0.9
+        reset = [0.0, None, -0.2, None, -0.2][index]
+        neuron = model(v_threshold=threshold, v_reset=reset, surrogate_function=surrogate, detach_reset=index > 2, **options)
+        neuron.to(torch_device, torch.float64)
+        x = (torch.rand(12, 3, 5, dtype=torch.float64, generator=generator) * 2).to(torch_device).requires_grad_()
+        results = neuron(x, return_state=True, return_v_seq=True), loop(neuron, x)
+        assert_close(*results)
+        assert 0 < results[0][0].mean() < 1
+        losses = [(s * x).sum() + sum(state.values()).sum() + v.sin().sum() for s, state, v in results]
+        assert_close(*(torch.autograd.grad(loss, [x, *neuron.parameters()]) for loss in losses))
+
+
+def test_steps_and_pieces_equal_the_whole(torch_device):
+    neuron, x = neurons.Izhikevich(a=0.3, b=0.2), torch.rand(6, 50, device=torch_device).half() * 3
+    whole, final = neuron(x, return_state=True)
+    spikes, state = neuron.step(x[0], None)
+    rest, state = neuron(x[1:], state, return_state=True)
+    assert_close((torch.cat([spikes[None], rest]), state, neuron(x)), (whole, final, whole), rtol=0, atol=0)
+
+
+def test_attributes_are_read_at_each_call():
+    neuron, x = neurons.IF(), torch.full((3, 1), 0.75)
+    assert neuron(x).flatten().tolist() == [0, 1, 0]
+    neuron.v_reset = None
+    assert neuron(x).flatten().tolist() == [0, 1, 1]
+    assert "v_reset=None" in repr(copy.deepcopy(neuron))
+
+
+def test_compile(torch_device):
+    network = nn.Sequential(nn.Linear(4, 5), neurons.PLIF(v_threshold=0.2, surrogate_function="atan(z)")).to(torch_device)
+    x = torch.randn(10, 3, 4, device=torch_device)
+    results = [f(x) for f in (torch.compile(network, fullgraph=True, backend="aot_eager"), network)]
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(y.sum(), [*network.parameters()]) for y in results))
+
+
+def test_a_stored_state_dict():
+    neuron = neurons.PLIF(v_threshold=torch.ones(2))
+    stored = torch.load(Path(__file__).parent / "stored" / "plif-1.pt")
+    assert stored._metadata == neuron.state_dict()._metadata
+    neuron.load_state_dict(stored)
+    assert (neuron.w.sigmoid().item(), neuron.v_threshold.tolist()) == (pytest.approx(0.25), [0.5, 2])
+
+
+def test_bad_arguments():
+    for call, error, message in [
+        (lambda: neurons.LIF(tau=1.0), ValueError, "LIF: tau must be above 1, but is 1.0"),
+        (lambda: neurons.PLIF(init_tau=0.5), ValueError, "init_tau"),
+        (lambda: neurons.LIF(tau="2"), TypeError, "tau must be a number or a tensor"),
+        (lambda: neurons.IF(surrogate_function=torch.sigmoid), TypeError, "surrogate_function"),
+        (lambda: neurons.IF(surrogate_function="sigmoid(h)"), ValueError, "unknown name 'h'"),
+        (lambda: neurons.IF(surrogate_function="z); v = (0"), ValueError, "one expression"),
+        (lambda: neurons.IF()(torch.ones(2, 2), {"u": 0}), ValueError, r"keys \['v'\]"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+def test_the_example_learns_the_digits(monkeypatch, capsys):
+    pytest.importorskip("sklearn")
+    monkeypatch.setattr(sys, "argv", ["spiking_digits.py", "--steps", "8", "--epochs", "6"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "spiking_digits.py"), run_name="__main__")
+    ours, plain = capsys.readouterr().out.splitlines()
+    assert float(ours.partition("accuracy ")[2].partition("%")[0]) >= 95
+    assert "torch loop" in plain
