@@ -1,7 +1,7 @@
 """Trains a small spiking network on scikit-learn's digits, with tolva's LIF neurons and with a plain torch loop.
 
-    pip install torch scikit-learn
-    python examples/spiking_digits.py [--device cuda] [--steps 32] [--epochs 12]
+pip install torch scikit-learn
+python examples/spiking_digits.py [--device cuda] [--steps 32] [--epochs 12]
 """
 
 import argparse
@@ -47,7 +47,9 @@ class Network(nn.Module):
         return self.decode(self.neuron(current).mean(0))
 
 
-def train(make_neuron: Callable[[], nn.Module], data: list[Tensor], steps: int, epochs: int) -> tuple[float, float]:
+def train(
+    make_neuron: Callable[[], nn.Module], data: list[Tensor], steps: int, epochs: int
+) -> tuple[float, float]:
     """The test accuracy, and the seconds that training took."""
     train_images, test_images, train_labels, test_labels = data
     torch.manual_seed(0)
@@ -78,7 +80,9 @@ def main() -> None:
         parser.error("--steps and --epochs must be at least 1")
 
     images, labels = load_digits(return_X_y=True)
-    parts = train_test_split(images.astype("float32") / 16, labels, test_size=0.25, random_state=0, stratify=labels)
+    parts = train_test_split(
+        images.astype("float32") / 16, labels, test_size=0.25, random_state=0, stratify=labels
+    )
     data = [torch.from_numpy(part).to(options.device) for part in parts]
     for name, neuron in (("tolva", LIF), ("torch loop", LoopLIF)):
         train(neuron, data, options.steps, 1)  # Warms up.

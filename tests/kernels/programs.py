@@ -61,7 +61,9 @@ PIECEWISE = {
     "clamp({0}, {1}, {2})": torch.clamp,
     "({0} * floor({1}) + ceil({2}) - round({0}))": lambda a, b, c: a * b.floor() + c.ceil() - a.round(),
     "({0} > 0.1 ? {1} : {2})": lambda a, b, c: torch.where(a > 0.1, b, c),
-    "({0} <= 0.2 && !({1} < 0.3) || {2} >= 0.9)": lambda a, b, c: ((a <= 0.2) & ~(b < 0.3) | (c >= 0.9)).to(a),
+    "({0} <= 0.2 && !({1} < 0.3) || {2} >= 0.9)": lambda a, b, c: ((a <= 0.2) & ~(b < 0.3) | (c >= 0.9)).to(
+        a
+    ),
 }
 
 
@@ -89,14 +91,18 @@ class Program:
         text, function = self.forms[self.rng.integers(len(self.forms))]
         count = sum(f"{{{index}}}" in text for index in range(3))
         texts, parts = zip(*(self._expression(self.rng.integers(depth)) for _ in range(count)), strict=True)
-        return text.format(*texts), lambda values: function(*torch.broadcast_tensors(*(p(values) for p in parts)))
+        return text.format(*texts), lambda values: function(
+            *torch.broadcast_tensors(*(p(values) for p in parts))
+        )
 
     def _set(self, prefix, name, bounded=False):
         text, value = self._expression(2)
         last = self.writable[-1] if bounded else None
         self.names.append(name)
         if bounded:
-            return f"{name} = tanh({text} + {last}) / 2;", lambda v: v.update({name: (value(v) + v[last]).tanh() / 2})
+            return f"{name} = tanh({text} + {last}) / 2;", lambda v: v.update(
+                {name: (value(v) + v[last]).tanh() / 2}
+            )
         self.writable.append(name)
         return f"{prefix}{name} = {text};", lambda values: values.update({name: value(values)})
 
@@ -104,9 +110,14 @@ class Program:
         if self.smooth or depth == 0 or self.rng.random() < 0.5:
             name, (text, value) = self.rng.choice(self.writable), self._expression(2)
             symbol, combine = [("+=", torch.add), ("-=", torch.sub), ("*=", torch.mul)][self.rng.integers(3)]
-            return f"{name} {symbol} {text};", lambda values: values.update({name: combine(values[name], value(values))})
+            return f"{name} {symbol} {text};", lambda values: values.update(
+                {name: combine(values[name], value(values))}
+            )
         text, condition = self._expression(1)
-        sides = [self._block([self._statement(depth - 1) for _ in range(count)]) for count in (2, self.rng.integers(2))]
+        sides = [
+            self._block([self._statement(depth - 1) for _ in range(count)])
+            for count in (2, self.rng.integers(2))
+        ]
 
         def run(values):
             taken, otherwise, holds = dict(values), dict(values), condition(values) > 0.05
@@ -118,12 +129,16 @@ class Program:
 
     @staticmethod
     def _block(statements):
-        return "\n".join(text for text, _ in statements), lambda values: [run(values) for _, run in statements]
+        return "\n".join(text for text, _ in statements), lambda values: [
+            run(values) for _, run in statements
+        ]
 
 
 def _call(kernel, backend, arguments):
     arrays = [value if isinstance(value, float) else backend.array(value) for value in arguments]
-    return operands.gather_arguments(type(kernel).__name__, [str(index) for index in range(len(arrays))], arrays)
+    return operands.gather_arguments(
+        type(kernel).__name__, [str(index) for index in range(len(arrays))], arrays
+    )
 
 
 def elementwise_gradients(kernel, backend, arguments, seeds):
@@ -150,7 +165,9 @@ def autograd(function, arguments, seeds):
     results = function(*tensors)
     pairs = zip(results, seeds, strict=True)
     total = sum((y * torch.tensor(np.array(seed, np.float64))).sum() for y, seed in pairs if seed is not None)
-    leaves = [tensor for tensor, value in zip(tensors, arguments, strict=True) if not isinstance(value, float)]
+    leaves = [
+        tensor for tensor, value in zip(tensors, arguments, strict=True) if not isinstance(value, float)
+    ]
     gradients = torch.autograd.grad(total + 0 * sum(leaf.sum() for leaf in leaves), leaves)
     return [[tensor.detach().numpy() for tensor in group] for group in (results, gradients)]
 

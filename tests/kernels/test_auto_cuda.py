@@ -44,7 +44,9 @@ def test_text():
 def test_declarations():
     kernel = sum_kernel("float")
     assert "cuda_fp16.h" in kernel.declaration
-    assert "(const int & N, const int & numel, float * total, const float * x, float * y)" in kernel.full_codes
+    assert (
+        "(const int & N, const int & numel, float * total, const float * x, float * y)" in kernel.full_codes
+    )
     assert kernel.check_attributes(reverse=False, kernel_name="sum_float")
     assert not kernel.check_attributes(reverse=True)
     for name in ("x", "numel", "t", "index", "a;b"):
@@ -72,7 +74,11 @@ def test_1d_writes_into_the_callers_arrays(gpu, ctype, dtype, index):
 @pytest.mark.parametrize("columns", [6, 5])
 def test_2d(gpu, rng, ctype, dtype, reverse, columns):
     x, order = rng.integers(9, size=(4, columns)).astype(dtype), slice(None, None, -1 if reverse else 1)
-    arrays = {"x": gpu.array(x), "y": gpu.array(np.zeros_like(x, order="F")), "total": gpu.array(np.ones(columns, dtype))}
+    arrays = {
+        "x": gpu.array(x),
+        "y": gpu.array(np.zeros_like(x, order="F")),
+        "total": gpu.array(np.ones(columns, dtype)),
+    }
     sum_kernel(ctype, reverse).simple_call(**arrays)
     np.testing.assert_array_equal(gpu.numpy(arrays["y"]), 1 + x[order].cumsum(0)[order])
     np.testing.assert_array_equal(gpu.numpy(arrays["total"]), 1 + x.sum(0))
@@ -100,7 +106,11 @@ def test_refusals(gpu):
     huge = gpu.strided(x, 0, (2**31,), (0,))
     good = {"x": x, "y": y, "a": 1.0, "numel": 4}
     for change, error, message in [
-        ({"x": gpu.array(np.ones(4))}, TypeError, "'x' is declared 'const float \\*', but its array holds float64"),
+        (
+            {"x": gpu.array(np.ones(4))},
+            TypeError,
+            "'x' is declared 'const float \\*', but its array holds float64",
+        ),
         ({"x": 1.0}, TypeError, "takes an array"),
         ({"x": [1.0]}, TypeError, "torch or CuPy array"),
         ({"y": np.zeros(4, "float32")}, ValueError, "'y' is on cpu"),

@@ -35,8 +35,14 @@ def test_types(backend, rng, dtype):
 
 def test_mixed_types(backend):
     x = backend.array(np.float16([1, 2]))
-    for other, dtype in [(np.float32([1, 0]), "float32"), (np.array([True, False]), "float16"), (np.int8([1, 0]), "float16")]:
-        np.testing.assert_array_equal(backend.numpy(AXPY(x, backend.array(other))), np.array([3, 4], dtype), strict=True)
+    for other, dtype in [
+        (np.float32([1, 0]), "float32"),
+        (np.array([True, False]), "float16"),
+        (np.int8([1, 0]), "float16"),
+    ]:
+        np.testing.assert_array_equal(
+            backend.numpy(AXPY(x, backend.array(other))), np.array([3, 4], dtype), strict=True
+        )
     for dtype in ("int32", "complex64"):
         with pytest.raises(TypeError, match=f"elementwise: .* float32 or float64, but is {dtype}"):
             AXPY(backend.array(np.ones(2, dtype)), 1)
@@ -60,13 +66,17 @@ def test_large_odd_and_misaligned_arrays(device_backend, rng, dtype):
     x = random_array(rng, (70004,), dtype)
     for a, b in [(x[:-1], x[:-1]), (x[1:], x[:-1]), (x[:69993].reshape(-1, 77), x[:77])]:
         expected = (2 * a.astype("float32") + b.astype("float32")).astype(x.dtype)
-        np.testing.assert_array_equal(device_backend.numpy(AXPY(*map(device_backend.array, (a, b)))), expected)
+        np.testing.assert_array_equal(
+            device_backend.numpy(AXPY(*map(device_backend.array, (a, b)))), expected
+        )
 
 
 def test_transposed_and_expanded_inputs(device_backend, rng):
     x, y = rng.standard_normal((2, 40, 30))
     for a, b in [(x.T, y.T), (np.broadcast_to(x[0], x.shape), y)]:
-        np.testing.assert_array_equal(device_backend.numpy(AXPY(*map(device_backend.array, (a, b)))), 2 * a + b)
+        np.testing.assert_array_equal(
+            device_backend.numpy(AXPY(*map(device_backend.array, (a, b)))), 2 * a + b
+        )
         np.testing.assert_array_equal(device_backend.numpy(TOTAL(device_backend.array(a))[0]), a.cumsum(0))
 
 
@@ -99,7 +109,11 @@ def test_out(backend, rng):
 
 def test_out_may_be_complex(device_backend):
     out = device_backend.array(np.full(3, 1j))
-    assert device_backend.numpy(AXPY(device_backend.array(np.float32([1, 2, 3])), 1, out=out)).tolist() == [3, 5, 7]
+    assert device_backend.numpy(AXPY(device_backend.array(np.float32([1, 2, 3])), 1, out=out)).tolist() == [
+        3,
+        5,
+        7,
+    ]
 
 
 def test_refused_calls_leave_out_untouched():
@@ -122,7 +136,11 @@ def test_refused_calls_leave_out_untouched():
         (lambda: LIF(x, tau=2, threshold=1, w=0), TypeError, "'w' is no argument"),
         (lambda: LIF(x, tau=2j * x, threshold=1), TypeError, "'tau' has type complex128"),
         (lambda: TOTAL(1.0), ValueError, "needs a time axis"),
-        (lambda: tolva.scan("y = a + b;", "a b", outputs="y")(x, np.ones(4)), ValueError, "equally many steps"),
+        (
+            lambda: tolva.scan("y = a + b;", "a b", outputs="y")(x, np.ones(4)),
+            ValueError,
+            "equally many steps",
+        ),
     ]:
         with pytest.raises(error, match=message):
             call()
@@ -136,14 +154,24 @@ def test_if_neuron_in_float16(backend):
 
 def test_a_float32_parameter_sums_float16_elements(device_backend):
     x, a = np.ones(131072, "float16"), np.array(1, "float32")
-    assert elementwise_gradients(tolva.elementwise("y = a * x;", "x a", "y"), device_backend, [x, a], [x])[1] == 131072
+    assert (
+        elementwise_gradients(tolva.elementwise("y = a * x;", "x a", "y"), device_backend, [x, a], [x])[1]
+        == 131072
+    )
     x = x.reshape(4, -1)
-    assert scan_gradients(tolva.scan("y = a * x;", "x", "a", outputs="y"), device_backend, [x, a], [x])[1][1] == 131072
+    assert (
+        scan_gradients(tolva.scan("y = a * x;", "x", "a", outputs="y"), device_backend, [x, a], [x])[1][1]
+        == 131072
+    )
 
 
 def test_the_gradient_of_a_product(device_backend):
     kernel = tolva.scan("v = v * a;", inputs=["a"], state=["v"])
-    assert scan_gradients(kernel, device_backend, [np.full(3, 2.0), 1.0], [np.array(1.0)])[1][0].tolist() == [4, 4, 4]
+    assert scan_gradients(kernel, device_backend, [np.full(3, 2.0), 1.0], [np.array(1.0)])[1][0].tolist() == [
+        4,
+        4,
+        4,
+    ]
 
 
 def test_a_sequence_in_pieces_gives_the_same_bits(device_backend, rng):
@@ -151,7 +179,9 @@ def test_a_sequence_in_pieces_gives_the_same_bits(device_backend, rng):
     whole, end = LIF(device_backend.array(x), tau=3.0, threshold=1.0)
     first, v = LIF(device_backend.array(x[:5]), tau=3.0, threshold=1.0)
     second, v = LIF(device_backend.array(x[5:]), tau=3.0, threshold=1.0, v=v)
-    np.testing.assert_array_equal(np.concatenate([*map(device_backend.numpy, (first, second))]), device_backend.numpy(whole))
+    np.testing.assert_array_equal(
+        np.concatenate([*map(device_backend.numpy, (first, second))]), device_backend.numpy(whole)
+    )
     np.testing.assert_array_equal(device_backend.numpy(v), device_backend.numpy(end))
 
 
@@ -197,7 +227,11 @@ def test_epilogues_keep_the_shape_and_type_of_the_result():
     x = np.float16([-1, 0, 2])
     np.testing.assert_array_equal(resolve("relu")(x), np.float16([0, 0, 2]), strict=True)
     np.testing.assert_array_equal(resolve(AXPY.bind(y=np.ones(3)))(x), np.float16([-1, 1, 5]), strict=True)
-    for epilogue, message in [("tanh", "'relu', 'gelu', 'silu'"), (AXPY, "bind"), (AXPY.bind(np.ones((2, 3))), "broadcast")]:
+    for epilogue, message in [
+        ("tanh", "'relu', 'gelu', 'silu'"),
+        (AXPY, "bind"),
+        (AXPY.bind(np.ones((2, 3))), "broadcast"),
+    ]:
         with pytest.raises(ValueError, match=message):
             resolve(epilogue)(x)
 

@@ -89,7 +89,10 @@ def test_an_error_quotes_the_line():
         tolva.scan("\nv = x; a = 1;\n", ["x"], ["a"], ["v"])
 
 
-@pytest.mark.parametrize("opening", ["y = " + piece * 201 for piece in ("(", "!", "exp(", "x ? x : ")] + ["{" * 60000, "if (x) " * 201])
+@pytest.mark.parametrize(
+    "opening",
+    ["y = " + piece * 201 for piece in ("(", "!", "exp(", "x ? x : ")] + ["{" * 60000, "if (x) " * 201],
+)
 def test_deep_nesting_is_refused(opening):
     with pytest.raises(ValueError, match="nesting may be 200 deep"):
         tolva.elementwise(opening + "x", ["x"], ["y"])
@@ -102,7 +105,20 @@ def test_long_source_is_refused():
 
 
 def test_no_text_crashes_the_parser(rng):
-    words = [*"y=x;(){}+-*/?:,!<", "y = x;", "if (x)", "else", "float t", " t ", "1", "min(", "é", "/*", "\n", "."]
+    words = [
+        *"y=x;(){}+-*/?:,!<",
+        "y = x;",
+        "if (x)",
+        "else",
+        "float t",
+        " t ",
+        "1",
+        "min(",
+        "é",
+        "/*",
+        "\n",
+        ".",
+    ]
     accepted = 0
     for _ in range(5000):
         try:
@@ -120,7 +136,12 @@ def test_bad_names_are_refused(name):
 
 
 def test_bad_signatures_are_refused():
-    for inputs, outputs, message in [("x x", "y", "twice"), ("x", "x", "twice"), ("", "y", "an input"), ("x", "", "an output")]:
+    for inputs, outputs, message in [
+        ("x x", "y", "twice"),
+        ("x", "x", "twice"),
+        ("", "y", "an input"),
+        ("x", "", "an output"),
+    ]:
         with pytest.raises(ValueError, match=message):
             tolva.elementwise("", inputs, outputs)
     with pytest.raises(TypeError, match="inputs must be a list of names"):
@@ -131,7 +152,9 @@ def test_bad_signatures_are_refused():
 
 def test_names_never_reach_generated_code(device_backend):
     names = ["threadIdx", "Real", "self", "out"]
-    kernel = tolva.elementwise("__syncthreads = threadIdx + Real + self + out; // secret", names, ["__syncthreads"])
+    kernel = tolva.elementwise(
+        "__syncthreads = threadIdx + Real + self + out; // secret", names, ["__syncthreads"]
+    )
     assert not re.search("threadIdx|secret|__syncthreads", kernel.source("cuda"))
     assert device_backend.numpy(kernel(device_backend.array([1.0]), 2, self=3, out=4)) == 10
 

@@ -35,7 +35,9 @@ EXACT = {
     "rsqrt": lambda x: 1 / mpmath.sqrt(x),
     "softplus": lambda x: x if x > 20 else mpmath.log1p(mpmath.exp(x)),
 }
-ALL = tolva.elementwise("".join(f"y_{name} = {name}(x);" for name in BOUNDS), ["x"], [f"y_{name}" for name in BOUNDS])
+ALL = tolva.elementwise(
+    "".join(f"y_{name} = {name}(x);" for name in BOUNDS), ["x"], [f"y_{name}" for name in BOUNDS]
+)
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
@@ -78,11 +80,15 @@ def test_errors_in_ulp(device_backend, rng, dtype):
     worst = {}
     for name, result in zip(BOUNDS, ALL(device_backend.array(x)), strict=True):
         # mpmath takes long over the huge arguments at which these are constant.
-        kept = abs(x) < (1e4 if name in ("erf", "expm1", "sigmoid", "tanh") and dtype == "float64" else np.inf)
+        kept = abs(x) < (
+            1e4 if name in ("erf", "expm1", "sigmoid", "tanh") and dtype == "float64" else np.inf
+        )
         exact = EXACT.get(name) or getattr(mpmath, name)
         worst[name] = ulp_errors(device_backend.numpy(result)[kept], name, [x[kept]], exact).max()
     print(dtype, {name: round(float(error), 2) for name, error in worst.items()})
-    assert {name: error for name, error in worst.items() if not error <= BOUNDS[name][device_backend.is_gpu]} == {}
+    assert {
+        name: error for name, error in worst.items() if not error <= BOUNDS[name][device_backend.is_gpu]
+    } == {}
 
 
 @DTYPES
@@ -125,7 +131,9 @@ def test_special_values_of_several_operands(device_backend, dtype):
 
 def test_division_by_a_param_rounds_as_division_does(device_backend, rng):
     x = special_values("float32")
-    x = np.concatenate([x[(abs(x) > 1e-30) == (x != 0)], np.arange(200), rng.standard_normal(200)], dtype="float32")
+    x = np.concatenate(
+        [x[(abs(x) > 1e-30) == (x != 0)], np.arange(200), rng.standard_normal(200)], dtype="float32"
+    )
     kernel = tolva.scan("y = x / d;", ["x"], ["d"], [], ["y"])
     result = device_backend.numpy(kernel(device_backend.array(x[:, None]), d=device_backend.array(x)))
     with np.errstate(all="ignore"):
@@ -143,7 +151,10 @@ def test_division_by_a_param_rounds_as_division_does(device_backend, rng):
         ("clamp(a, b, c)", torch.clamp),
         ("abs(a) + floor(b) + round(c)", lambda a, b, c: a.abs() + b.floor() + c.round()),
         ("pow(a, b) + pow(c, 2)", lambda a, b, c: a**b + c**2),
-        ("sqrt(a) + log(b) + softplus(20 * c)", lambda a, b, c: a.sqrt() + b.log() + torch_function("softplus")(20 * c)),
+        (
+            "sqrt(a) + log(b) + softplus(20 * c)",
+            lambda a, b, c: a.sqrt() + b.log() + torch_function("softplus")(20 * c),
+        ),
     ],
 )
 def test_gradients_at_ties_and_nan(device_backend, source, function):

@@ -63,9 +63,19 @@ def test_values_and_gradients(torch_device, model, options):
     for index, surrogate in enumerate(SLOPES):
         threshold = nn.Parameter(torch.linspace(0.8, 1.2, 5)) if index % 2 else 0.9
         reset = [0.0, None, -0.2, None, -0.2][index]
-        neuron = model(v_threshold=threshold, v_reset=reset, surrogate_function=surrogate, detach_reset=index > 2, **options)
+        neuron = model(
+            v_threshold=threshold,
+            v_reset=reset,
+            surrogate_function=surrogate,
+            detach_reset=index > 2,
+            **options,
+        )
         neuron.to(torch_device, torch.float64)
-        x = (torch.rand(12, 3, 5, dtype=torch.float64, generator=generator) * 2).to(torch_device).requires_grad_()
+        x = (
+            (torch.rand(12, 3, 5, dtype=torch.float64, generator=generator) * 2)
+            .to(torch_device)
+            .requires_grad_()
+        )
         results = neuron(x, return_state=True, return_v_seq=True), loop(neuron, x)
         assert_close(*results)
         assert 0 < results[0][0].mean() < 1
@@ -90,7 +100,9 @@ def test_attributes_are_read_at_each_call():
 
 
 def test_compile(torch_device):
-    network = nn.Sequential(nn.Linear(4, 5), neurons.PLIF(v_threshold=0.2, surrogate_function="atan(z)")).to(torch_device)
+    network = nn.Sequential(nn.Linear(4, 5), neurons.PLIF(v_threshold=0.2, surrogate_function="atan(z)")).to(
+        torch_device
+    )
     x = torch.randn(10, 3, 4, device=torch_device)
     results = [f(x) for f in (torch.compile(network, fullgraph=True, backend="aot_eager"), network)]
     assert_close(*results)

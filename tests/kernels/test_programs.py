@@ -6,7 +6,16 @@ import torch
 
 import tolva
 from backends import random_array, random_view
-from kernels.programs import LIF, SWISH, Program, assert_close, autograd, elementwise_gradients, scan_gradients, torch_lif
+from kernels.programs import (
+    LIF,
+    SWISH,
+    Program,
+    assert_close,
+    autograd,
+    elementwise_gradients,
+    scan_gradients,
+    torch_lif,
+)
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -31,7 +40,10 @@ def test_random_elementwise_programs(device_backend, rng):
         program = Program(rng, ["a", "b", "c", "d"], ["y", "z"], smooth)
         kernel = tolva.elementwise(program.source, ["a", "b", "c", "d"], ["y", "z"])
         shape = random_shape(rng)
-        arrays = [random_view(rng, random_array(rng, s, dtype)) for s in (shape, part_of(rng, shape), part_of(rng, shape))]
+        arrays = [
+            random_view(rng, random_array(rng, s, dtype))
+            for s in (shape, part_of(rng, shape), part_of(rng, shape))
+        ]
         arguments, seeds = [*arrays, 0.75], [random_view(rng, random_array(rng, shape, dtype)) for _ in "yz"]
 
         def reference(a, b, c, d, program=program):
@@ -41,15 +53,25 @@ def test_random_elementwise_programs(device_backend, rng):
         values, gradients = autograd(reference, arguments, seeds)
         results = kernel(*map(device_backend.array, arrays), 0.75)
         assert_close(map(device_backend.numpy, results), values, TOLERANCES[dtype])
-        assert_close(elementwise_gradients(kernel, device_backend, arguments, seeds), gradients, TOLERANCES[dtype])
+        assert_close(
+            elementwise_gradients(kernel, device_backend, arguments, seeds), gradients, TOLERANCES[dtype]
+        )
 
 
 def test_random_scans(device_backend, rng):
     for dtype, smooth in cases(device_backend):
-        program, reverse = Program(rng, ["x", "u", "p", "q", "v", "w"], ["y", "v", "w"], smooth), rng.random() < 0.5
+        program, reverse = (
+            Program(rng, ["x", "u", "p", "q", "v", "w"], ["y", "v", "w"], smooth),
+            rng.random() < 0.5,
+        )
         kernel = tolva.scan(program.source, ["x", "u"], ["p", "q"], ["v", "w"], ["y", "w"], reverse)
         steps, shape = rng.choice([1, 3, 8, 9, 17]), random_shape(rng)
-        shapes = (steps, *shape), (rng.choice([1, steps]), *part_of(rng, shape)), part_of(rng, shape), part_of(rng, shape)
+        shapes = (
+            (steps, *shape),
+            (rng.choice([1, steps]), *part_of(rng, shape)),
+            part_of(rng, shape),
+            part_of(rng, shape),
+        )
         x, u, p, v = (random_view(rng, random_array(rng, s, dtype)) for s in shapes)
         seeds = [random_array(rng, s, dtype) for s in (shapes[0], shapes[0], shape, shape)]
         seeds[rng.integers(4)] = None
@@ -109,8 +131,12 @@ def test_gradients_of_broadcast_inputs(device_backend, rng, shape, part, dtype):
     seeds = [random_array(rng, shape, dtype)]
     gradients = elementwise_gradients(SWISH, device_backend, arguments, seeds)
     assert [gradient.shape for gradient in gradients] == [shape, part]
-    assert_close(gradients, autograd(lambda x, b: [x * torch.sigmoid(b * x)], arguments, seeds)[1], TOLERANCES[dtype])
-    np.testing.assert_array_equal(elementwise_gradients(SWISH, device_backend, arguments, seeds)[1], gradients[1])
+    assert_close(
+        gradients, autograd(lambda x, b: [x * torch.sigmoid(b * x)], arguments, seeds)[1], TOLERANCES[dtype]
+    )
+    np.testing.assert_array_equal(
+        elementwise_gradients(SWISH, device_backend, arguments, seeds)[1], gradients[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,10 +164,14 @@ def test_a_state_that_is_not_used_adds_nothing(device_backend):
 
 
 def test_states_may_trade_places(device_backend):
-    kernel = tolva.scan("float old = a; a = b; b = old; c = x; y = c;", ["x"], [], ["a", "b", "c"], ["y", "a"])
+    kernel = tolva.scan(
+        "float old = a; a = b; b = old; c = x; y = c;", ["x"], [], ["a", "b", "c"], ["y", "a"]
+    )
     x, ones = np.arange(11.0), np.ones(11)
     arguments = [x, np.array(1.0), np.array(2.0), 0.0]
-    (y, a, *final), gradients = scan_gradients(kernel, device_backend, arguments, [ones, ones, None, None, None])
+    (y, a, *final), gradients = scan_gradients(
+        kernel, device_backend, arguments, [ones, ones, None, None, None]
+    )
     assert (y.tolist(), a.tolist(), final) == (x.tolist(), [2, 1] * 5 + [2], [2, 1, 10])
     assert [gradient.tolist() for gradient in gradients] == [ones.tolist(), 5, 6]
 
@@ -159,7 +189,10 @@ def test_a_long_step_with_many_states(device_backend, rng):
             rows.append(y)
         return torch.stack(rows), *states
 
-    arguments, seeds = [rng.standard_normal((19, 70)), *[0.5] * 20], [rng.standard_normal((19, 70)), *[None] * 20]
+    arguments, seeds = (
+        [rng.standard_normal((19, 70)), *[0.5] * 20],
+        [rng.standard_normal((19, 70)), *[None] * 20],
+    )
     computed = scan_gradients(tolva.scan(source, ["x"], [], names, ["y"]), device_backend, arguments, seeds)
     for results, expected in zip(computed, autograd(reference, arguments, seeds), strict=True):
         assert_close(results, expected, 1e-10)

@@ -38,7 +38,10 @@ def test_its_kernels_run_on_our_classes(nodes, model, dtype, v_reset, detach_res
     # Few digits keep every potential exact in float16.
     x = torch.randint(12, (6, columns), generator=torch.Generator().manual_seed(0)).to("cuda", dtype) / 4
     make = getattr(nodes, model)
-    fused, plain = (make(v_reset=v_reset, detach_reset=detach_reset, step_mode="m", backend=b).cuda() for b in ("cupy", "torch"))
+    fused, plain = (
+        make(v_reset=v_reset, detach_reset=detach_reset, step_mode="m", backend=b).cuda()
+        for b in ("cupy", "torch")
+    )
     results, expected = train_step(fused, x), train_step(plain, x)
     assert isinstance(fused.forward_kernel, auto_cuda.CKernel2D)
     assert isinstance(fused.backward_kernel, auto_cuda.CKernel2D)
@@ -51,6 +54,8 @@ def test_its_kernels_run_on_our_classes(nodes, model, dtype, v_reset, detach_res
 @pytest.mark.parametrize("name", ["IF", "LIF", "PLIF", "QIF", "EIF", "Izhikevich"])
 @pytest.mark.parametrize("options", [{}, {"v_reset": None}, {"v_reset": -0.25, "detach_reset": True}])
 def test_our_neurons_have_its_equations_and_defaults(nodes, name, options):
-    theirs = getattr(nodes, "ParametricLIFNode" if name == "PLIF" else f"{name}Node")(step_mode="m", **options)
+    theirs = getattr(nodes, "ParametricLIFNode" if name == "PLIF" else f"{name}Node")(
+        step_mode="m", **options
+    )
     x = torch.rand(12, 40, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2
     assert_close(train_step(getattr(neurons, name)(**options).double(), x), train_step(theirs.double(), x))

@@ -43,12 +43,17 @@ def test_elementwise_derivatives_of_first_and_second_order(random):
 def test_forward_mode_leaves_out_a_branch_not_taken(torch_device):
     x = torch.tensor([-1.0, 4.0], device=torch_device)
     for source in ("y = x > 0 ? sqrt(x) : 0;", "y = sqrt(x > 0 ? x : 0);"):
-        assert func.jvp(tolva.elementwise(source, "x", "y"), (x,), (torch.ones_like(x),))[1].tolist() == [0, 0.25]
+        assert func.jvp(tolva.elementwise(source, "x", "y"), (x,), (torch.ones_like(x),))[1].tolist() == [
+            0,
+            0.25,
+        ]
 
 
 def test_scan_gradients(random):
     inputs = random(11, 2, 3), random(11, 3), random(2, 1), random(3)
-    assert torch.autograd.gradcheck(lambda x, u, a, v: RNN(x, u, a=a, v=v), inputs, check_batched_grad=True, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        lambda x, u, a, v: RNN(x, u, a=a, v=v), inputs, check_batched_grad=True, fast_mode=True
+    )
 
 
 def test_a_scan_refuses_other_derivatives(random):
@@ -120,11 +125,18 @@ def test_out_does_not_go_with_gradients(random):
 
 
 def test_types_layouts_and_lazy_bits(random):
-    x = random(2, 3, 4, 5, dtype=torch.float16, grad=False).to(memory_format=torch.channels_last).requires_grad_()
+    x = (
+        random(2, 3, 4, 5, dtype=torch.float16, grad=False)
+        .to(memory_format=torch.channels_last)
+        .requires_grad_()
+    )
     beta = random(dtype=torch.float32)
     y = SWISH(x, beta)
     assert (y.dtype, y.stride()) == (torch.float16, x.stride())
-    assert [(g.dtype, g.stride()) for g in torch.autograd.grad(y.mul_(2).sum(), (x, beta))] == [(x.dtype, x.stride()), (beta.dtype, ())]
+    assert [(g.dtype, g.stride()) for g in torch.autograd.grad(y.mul_(2).sum(), (x, beta))] == [
+        (x.dtype, x.stride()),
+        (beta.dtype, ()),
+    ]
     z, seed = random(4), random(4, dtype=torch.complex128, grad=False).conj().imag
     assert_close(SWISH(seed, 1), swish(seed, 1))
     assert_close(*(torch.autograd.grad(f(z, 1), z, seed) for f in (SWISH, swish)))

@@ -117,7 +117,9 @@ def _lif(bench: Bench, dtype: str) -> None:
         if torch and not (bench.quick and shape[0] > MOST_COMPILED_STEPS):
             peers["torch"] = functools.partial(both_passes, torch_lif, x, gradient)
         if torch and not bench.quick and shape[0] <= MOST_COMPILED_STEPS:
-            peers["torch.compile"] = functools.partial(both_passes, torch.compile(torch_lif, dynamic=False), x, gradient)
+            peers["torch.compile"] = functools.partial(
+                both_passes, torch.compile(torch_lif, dynamic=False), x, gradient
+            )
         row = Row(
             name,
             bench.time(ours),
@@ -133,7 +135,9 @@ def _lif(bench: Bench, dtype: str) -> None:
                 peer = _thread_per_neuron(x, gradient)
                 row.error = max(row.error or 0, _lif_error(bench, peer, x, gradient))
                 seconds = bench.clock.time_graph(peer)
-                row.notes["SpikingJelly-style, by replay"] = f"{format_seconds(seconds)}, {seconds / replayed:.1f}x"
+                row.notes["SpikingJelly-style, by replay"] = (
+                    f"{format_seconds(seconds)}, {seconds / replayed:.1f}x"
+                )
         bench.add(row)
 
 
@@ -164,7 +168,9 @@ def _chain(bench: Bench) -> None:
 def _first_calls(bench: Bench) -> None:
     """In a new process with an empty cache, from the kernel's definition to its results."""
     shapes = GPU_SHAPES if bench.is_gpu else [(32, 4096)]
-    cases: dict[str, tuple[int, ...]] = {f"LIF, both passes, T={steps} N={n}": (steps, n) for steps, n in shapes[:3]}
+    cases: dict[str, tuple[int, ...]] = {
+        f"LIF, both passes, T={steps} N={n}": (steps, n) for steps, n in shapes[:3]
+    }
     cases["chain"] = (shapes[0][0] * shapes[0][1],)
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, spawn) as process:
@@ -189,4 +195,6 @@ def _first_call(shape: tuple[int, ...], device: str, cache: str) -> float:
     x = bench.random(shape)
     if len(shape) == 1:
         return bench.clock.once(lambda: tolva.elementwise(CHAIN, inputs=["x"], outputs=["y"])(x))
-    return bench.clock.once(lambda: both_passes(lambda x: _define_lif()(x, tau=TAU, threshold=THRESHOLD)[0], x, x))
+    return bench.clock.once(
+        lambda: both_passes(lambda x: _define_lif()(x, tau=TAU, threshold=THRESHOLD)[0], x, x)
+    )
