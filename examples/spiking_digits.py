@@ -1,4 +1,4 @@
-"""Trains a small spiking network on scikit-learn's digits, with tolva's LIF neurons and with a plain torch loop.
+"""Trains a small spiking network on scikit-learn's digits, with tolva's neurons and with a torch loop.
 
 pip install torch scikit-learn
 python examples/spiking_digits.py [--device cuda] [--steps 32] [--epochs 12]

@@ -1,4 +1,4 @@
-"""Each function's error in ulp, as docs/kernels.md states it, and its likeness to torch's at special values."""
+"""Each function's error in ulp, as docs/kernels.md states it, and its likeness to torch's at odd values."""
 
 import mpmath
 import numpy as np

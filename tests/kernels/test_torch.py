@@ -59,9 +59,9 @@ def test_scan_gradients(random):
 def test_a_scan_refuses_other_derivatives(random):
     x = random(3, 2)
     (gradient,) = torch.autograd.grad(RNN(x, x, a=0.5)[0].sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="scan: .* no second derivative"):
+    with pytest.raises(RuntimeError, match=r"scan: .* no second derivative"):
         gradient.sum().backward()
-    with pytest.raises(RuntimeError, match="scan: .* no forward-mode derivative"):
+    with pytest.raises(RuntimeError, match=r"scan: .* no forward-mode derivative"):
         func.jvp(lambda x: RNN(x, x, a=0.5), (x,), (x,))
 
 
@@ -205,3 +205,26 @@ def test_more_than_2_to_the_31_elements():
     for rows in (x.view(4, -1), x[1:].expand(2, -1)):
         final = total(rows)
         assert (final[-1], final[:-1].min(), final[:-1].max()) == (rows[:, -1].sum(), len(rows), len(rows))
+
+
+def test_repeated_calls_notice_what_has_changed(random):
+    x, beta = random(12, 3, grad=False), random(3, grad=False)
+    variants = [
+        x,
+        x,
+        x.float(),
+        x.T.contiguous().T,
+        x[:5],
+        torch.complex(x, x).conj().imag,
+        x.clone().requires_grad_(),
+    ]
+    for index, a in enumerate(variants):
+        assert_close(SWISH(a, beta), swish(a, beta))
+        assert_close(SWISH(a, index), swish(a, index), check_stride=index < 5)
+        spikes, _ = LIF(a, tau=2 + index, threshold=0.125)
+        assert spikes.requires_grad == a.requires_grad
+    with torch.no_grad():
+        assert not SWISH(a, beta).requires_grad
+    assert_close(*(torch.autograd.grad(y.sum(), a) for y in (spikes, torch_lif(a, 2 + index, 0.125)[0])))
+    with pytest.raises(TypeError, match="only dense tensors"):
+        SWISH(x.to_sparse(), beta)

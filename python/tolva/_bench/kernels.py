@@ -1,4 +1,4 @@
-"""Generated kernels: a LIF neuron forward and backward, a chain of element-wise operations, and first calls."""
+"""Generated kernels: both passes of a LIF neuron, a chain of element-wise operations, and first calls."""
 
 import functools
 import multiprocessing
@@ -66,7 +66,7 @@ def both_passes(function: Callable[[Array], Array], x: Array, gradient: Array) -
 
 
 def _thread_per_neuron(x: Array, gradient: Array) -> Work:
-    """Kernels in the manner of SpikingJelly's, which store both potentials at every step. Nothing is allocated."""
+    """Kernels in the manner of SpikingJelly's, which store both potentials at every step."""
     import torch
 
     forward, backward = CKernel2D("lif_forward"), CKernel2D("lif_backward", reverse=True)
@@ -168,15 +168,15 @@ def _chain(bench: Bench) -> None:
 def _first_calls(bench: Bench) -> None:
     """In a new process with an empty cache, from the kernel's definition to its results."""
     shapes = GPU_SHAPES if bench.is_gpu else [(32, 4096)]
-    cases: dict[str, tuple[int, ...]] = {
-        f"LIF, both passes, T={steps} N={n}": (steps, n) for steps, n in shapes[:3]
-    }
+    cases: dict[str, tuple[int, ...]] = {f"LIF T={steps} N={n}": (steps, n) for steps, n in shapes[:3]}
     cases["chain"] = (shapes[0][0] * shapes[0][1],)
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, spawn) as process:
         for name, shape in bench.suite("first-call", "the first call, with an empty cache", cases):
             if len(shape) == 1 or bench.has_torch:
-                bench.add(Row(name, process.submit(_first_call, shape, bench.options.device, cache).result()))
+                forward, *backward = process.submit(_first_call, shape, bench.options.device, cache).result()
+                notes = {"then the first backward pass": format_seconds(seconds) for seconds in backward}
+                bench.add(Row(name, forward, notes=notes))
 
 
 @functools.cache
@@ -190,11 +190,11 @@ def _new_bench(device: str, cache: str) -> Bench:
     return bench
 
 
-def _first_call(shape: tuple[int, ...], device: str, cache: str) -> float:
+def _first_call(shape: tuple[int, ...], device: str, cache: str) -> list[float]:
     bench = _new_bench(device, cache)
     x = bench.random(shape)
     if len(shape) == 1:
-        return bench.clock.once(lambda: tolva.elementwise(CHAIN, inputs=["x"], outputs=["y"])(x))
-    return bench.clock.once(
-        lambda: both_passes(lambda x: _define_lif()(x, tau=TAU, threshold=THRESHOLD)[0], x, x)
-    )
+        return [bench.clock.once(lambda: tolva.elementwise(CHAIN, inputs=["x"], outputs=["y"])(x))]
+    x, spikes = x.requires_grad_(), []
+    forward = bench.clock.once(lambda: spikes.append(_define_lif()(x, tau=TAU, threshold=THRESHOLD)[0]))
+    return [forward, bench.clock.once(lambda: bench.xp.autograd.grad(spikes, x, x))]

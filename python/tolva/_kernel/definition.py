@@ -29,7 +29,7 @@ def read_names(operation: str, role: str, names: str | Iterable[str]) -> tuple[s
 
 
 def to_key(definition: dict[str, Any]) -> str:
-    """The whole definition, so that a stored graph runs anywhere, in letters that are inert in generated code."""
+    """The whole definition, so that a stored graph runs anywhere, in letters that are inert in code."""
     return base64.b64encode(json.dumps({"format": FORMAT, **definition}).encode(), b"-_").decode()
 
 

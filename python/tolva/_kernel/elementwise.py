@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tolva._arrays import Array, Call, dtype_name, traceable
 from tolva._core import kernel
 from tolva._kernel import definition, operands
 from tolva._kernel.operands import Argument, Layout
+
+if TYPE_CHECKING:
+    from tolva._core import Context
 
 OPERATION = "elementwise"
 
@@ -44,7 +47,7 @@ class Elementwise(definition.Defined):
         return Bound(self, tuple(operands.by_name("bind", self.inputs[1:], arguments, named)))
 
     def source(self, target: str = "cuda", dtype: Any = "float32") -> str:
-        """The code generated for large contiguous arrays: CUDA, or for "cpu" the interpreter's instructions."""
+        """The code for large contiguous arrays: CUDA, or for "cpu" the interpreter's instructions."""
         return self._native.source(target, dtype_name(OPERATION, dtype))
 
 
@@ -96,11 +99,33 @@ class Job:
         ]
 
     def run(self, call: Call, buffers: Sequence[Array] | None = None) -> Sequence[Array]:
-        code, inputs = native(self.key), operands.views(call, call.operands)
+        inputs = operands.views(call, call.operands)
         if buffers is None:
-            buffers = [call.empty(*layout) for layout in self.layouts(call, code.shape(inputs))]
-        code.run(inputs, operands.views(call, buffers), self.dtype, call.context())
+            buffers = [call.empty(*layout) for layout in self.layouts(call, self.shape(inputs))]
+        self.launch(inputs, operands.views(call, buffers), call.context())
         return buffers
+
+    def visible(self, results: Sequence[Array]) -> Sequence[Array]:
+        return results
+
+    # The methods below take the core's views.
+
+    def shape(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        return native(self.key).shape(inputs)
+
+    def launch(self, inputs: Sequence[Any], results: Sequence[Any], context: "Context") -> None:
+        native(self.key).run(inputs, results, self.dtype, context)
+
+    def launch_backward(
+        self, inputs: Sequence[Any], seeds: Sequence[Any], targets: Sequence[Any], context: "Context"
+    ) -> None:
+        """None stands for a result without a gradient, and for an input whose gradient is not wanted."""
+        wanted, given = (tuple([view is not None for view in views]) for views in (targets, seeds))
+        inputs = [*inputs, *[seed for seed in seeds if seed is not None]]
+        _backward(self, wanted, given).launch(inputs, [view for view in targets if view is not None], context)
+
+
+_backward = functools.lru_cache(maxsize=1024)(Job.backward)
 
 
 def _digits(flags: Sequence[bool]) -> str:
@@ -117,11 +142,14 @@ def native(key: str) -> kernel.Elementwise:
     return native(parent).backward(wanted, given) if wanted else native(parent).tangent(given)
 
 
-def evaluate(call: Call, job: Job, outs: Sequence[Array] | None = None) -> Sequence[Array]:
+def evaluate(
+    call: Call, job: Job, outs: Sequence[Array] | None = None, entry: Hashable = None
+) -> Sequence[Array]:
+    """`entry` names the call for operands.short_cut, if its job follows from its arguments alone."""
     if call.is_torch:
         from tolva.torch import _elementwise
 
-        return _elementwise.evaluate(call, job, outs)
+        return _elementwise.evaluate(call, job, outs, entry)
     if outs is not None:
         return operands.write_to(call, outs, functools.partial(job.run, call))
     return [call.finish(buffer) for buffer in job.run(call)]
@@ -129,7 +157,9 @@ def evaluate(call: Call, job: Job, outs: Sequence[Array] | None = None) -> Seque
 
 @traceable
 def _call(key: str, names: Sequence[str], results: int, inputs: Sequence[Argument], out: Any) -> Any:
+    if out is None and (quick := operands.short_cut(key, inputs)):
+        return operands.one_or_tuple(quick)
     outs = None if out is None else operands.read_out(OPERATION, out, results)
     call = operands.gather_arguments(OPERATION, names, inputs, outs and outs[0])
     job = Job(key, operands.result_type(call, call.dtype, inputs), (-1,) * results)
-    return operands.one_or_tuple(evaluate(call, job, outs))
+    return operands.one_or_tuple(evaluate(call, job, outs, key))

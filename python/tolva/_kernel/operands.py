@@ -1,7 +1,7 @@
 """What element-wise kernels and scans share in taking arguments and making results."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tolva._arrays import Array, Call, gather, library_of
@@ -9,6 +9,9 @@ from tolva._arrays.dtypes import FLOATING, KINDS
 
 #: An array, or a float.
 Argument = Any
+
+#: By the type of the first argument, a quick way through a call like an earlier one. It may give None.
+SHORT_CUTS: dict[type, Callable[[Hashable, Sequence[Any]], Sequence[Array] | None]] = {}
 
 
 class Layout(NamedTuple):
@@ -63,7 +66,8 @@ def result_type(call: Call, promoted: str, inputs: Sequence[Any]) -> str:
         return call.library.default_dtype("float64")
     if KINDS[promoted] != FLOATING:
         raise TypeError(
-            f"{call.operation}: the inputs' type must be float16, bfloat16, float32 or float64, but is {promoted}"
+            f"{call.operation}: the inputs' type must be float16, bfloat16, float32 or float64, "
+            f"but is {promoted}"
         )
     return promoted
 
@@ -101,12 +105,17 @@ def read_out(operation: str, out: Any, count: int) -> list[Array]:
     return outs
 
 
-def write_to(call: Call, outs: Sequence[Array], run: Any) -> list[Array]:
+def write_to(call: Call, outs: Sequence[Array], run: Callable[[list[Array]], Any]) -> list[Array]:
     """Calls `run` on the buffers of `outs`, and gives what the user gets."""
     calls = [gather(call.operation, call.operands, out, keep_numbers=True) for out in outs]
     buffers = [each.result((), call.dtype) for each in calls]
     run(buffers)
     return [each.finish(buffer) for each, buffer in zip(calls, buffers, strict=True)]
+
+
+def short_cut(entry: Hashable, arguments: Sequence[Any]) -> Sequence[Array] | None:
+    repeat = SHORT_CUTS.get(type(arguments[0]))
+    return None if repeat is None else repeat(entry, arguments)
 
 
 def one_or_tuple(results: Sequence[Array]) -> Any:

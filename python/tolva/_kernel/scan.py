@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tolva._arrays import Array, Call, dtype_name, traceable
 from tolva._core import kernel
 from tolva._kernel import definition, operands
 from tolva._kernel.operands import Argument, Layout
+
+if TYPE_CHECKING:
+    from tolva._core import Context
 
 OPERATION = "scan"
 
@@ -42,7 +45,8 @@ class Scan(definition.Defined):
         names = self.inputs + self.params + self.state
         if len(inputs) > len(self.inputs):
             raise TypeError(
-                f"{OPERATION}: only the inputs {list(self.inputs)} may be positional, but {len(inputs)} arguments are"
+                f"{OPERATION}: only the inputs {list(self.inputs)} may be positional, "
+                f"but {len(inputs)} arguments are"
             )
         out = None if "out" in names else named.pop("out", None)
         for name in self.state:
@@ -91,7 +95,7 @@ def native(key: str) -> Native:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A forward pass. Its results are the outputs, then the final states and the checkpoints if it has them."""
+    """A forward pass. Its results are the outputs and, if it has them, the final states and checkpoints."""
 
     key: str
     dtype: str
@@ -117,33 +121,51 @@ class Job:
         end = scan.outputs + (scan.states if self.final else 0)
         return results[: scan.outputs], results[scan.outputs : end], results[end:]
 
+    def visible(self, results: Sequence[Array]) -> Sequence[Array]:
+        return results[: len(results) - native(self.key).states] if self.checkpoints else results
+
     def run(self, call: Call, buffers: Sequence[Array] | None = None) -> Sequence[Array]:
-        code, arguments = native(self.key).code, operands.views(call, call.operands)
+        arguments = operands.views(call, call.operands)
         if buffers is None:
-            buffers = [
-                call.empty(*layout) for layout in self.layouts(call, code.shape(arguments, self.dtype))
-            ]
-        outputs, final, checkpoints = self.split(operands.views(call, buffers))
-        code.run(arguments, self.dtype, checkpoints, outputs, final, call.context())
+            buffers = [call.empty(*layout) for layout in self.layouts(call, self.shape(arguments))]
+        self.launch(arguments, operands.views(call, buffers), call.context())
         return buffers
 
     def run_backward(self, call: Call, results: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
         """`results` are those of run(), with a gradient or None in place of each output and final state."""
-        scan = native(self.key)
         buffers = [
             call.empty(*operands.layout_like(call, argument)) if flag else None
             for argument, flag in zip(call.operands, wanted, strict=True)
         ]
-        outputs, final, checkpoints = self.split(operands.views(call, results))
-        targets, first_state = operands.views(call, buffers), len(buffers) - scan.states
-        groups = targets[: scan.inputs], targets[scan.inputs : first_state], targets[first_state:]
-        arguments = operands.views(call, call.operands)
-        scan.code.backward(arguments, self.dtype, checkpoints, outputs, final, *groups, call.context())
+        arguments, results, targets = (
+            operands.views(call, arrays) for arrays in (call.operands, results, buffers)
+        )
+        self.launch_backward(arguments, results, targets, call.context())
         return [buffer for buffer in buffers if buffer is not None]
+
+    # The methods below take the core's views.
+
+    def shape(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        return native(self.key).code.shape(arguments, self.dtype)
+
+    def launch(self, arguments: Sequence[Any], results: Sequence[Any], context: "Context") -> None:
+        outputs, final, checkpoints = self.split(results)
+        native(self.key).code.run(arguments, self.dtype, checkpoints, outputs, final, context)
+
+    def launch_backward(
+        self, arguments: Sequence[Any], results: Sequence[Any], targets: Sequence[Any], context: "Context"
+    ) -> None:
+        scan = native(self.key)
+        outputs, final, checkpoints = self.split(results)
+        first_state = len(targets) - scan.states
+        groups = targets[: scan.inputs], targets[scan.inputs : first_state], targets[first_state:]
+        scan.code.backward(arguments, self.dtype, checkpoints, outputs, final, *groups, context)
 
 
 @traceable
 def call_scan(key: str, arguments: Sequence[Argument], out: Any, final: bool) -> Any:
+    if out is None and (quick := operands.short_cut((key, final), arguments)):
+        return operands.one_or_tuple(quick)
     scan = native(key)
     outs = None if out is None else operands.read_out(OPERATION, out, scan.outputs + scan.states)
     call = operands.gather_arguments(OPERATION, scan.names, arguments, outs and outs[0])

@@ -1,6 +1,6 @@
-"""Element-wise kernels in PyTorch. A derivative is another such kernel, so one Function serves every order."""
+"""Element-wise kernels in PyTorch. A derivative is another such kernel, so one Function serves all."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from tolva._arrays import Call
 from tolva._kernel.elementwise import OPERATION, Job
 from tolva._kernel.operands import Argument
-from tolva.torch import _kernel
+from tolva.torch import _kernel, _kernel_eager
 from tolva.torch._operators import apply, nested_forward_mode, operator
 
 
@@ -75,7 +75,8 @@ def _derivative(
     return apply(ElementwiseFunction, job, *arguments, *(seed for seed in seeds if seed is not None))
 
 
-def evaluate(call: Call, job: Job, outs: Sequence[Tensor] | None) -> Sequence[Tensor]:
-    if outs is None:
-        return apply(ElementwiseFunction, job, *call.operands)
-    return _kernel.evaluate_into(call, outs, job.run, lambda: evaluate(call, job, None))
+def evaluate(call: Call, job: Job, outs: Sequence[Tensor] | None, entry: Hashable = None) -> Sequence[Tensor]:
+    if outs is not None:
+        return _kernel.evaluate_into(call, outs, job.run, lambda: evaluate(call, job, None))
+    quick = None if entry is None else _kernel_eager.start(entry, call, job, ElementwiseFunction)
+    return quick or apply(ElementwiseFunction, job, *call.operands)

@@ -70,7 +70,7 @@ def example_shape(tensor: Tensor, dim: int | None) -> list[int]:
 def batch_ahead(
     value: Argument, dim: int | None, batch_size: int, rank: int, timed: bool = False
 ) -> Argument:
-    """For vmap rules: a view with the mapped axis, after time if it is `timed`, and then `rank` further axes."""
+    """For vmap rules: a view with time if it is `timed`, then the mapped axis, then `rank` further axes."""
     if not isinstance(value, Tensor):
         return value
     value = batch_first(value, dim, batch_size)

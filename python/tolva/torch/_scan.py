@@ -11,7 +11,7 @@ from tolva._arrays import Call
 from tolva._core.kernel import CHECKPOINT_INTERVAL
 from tolva._kernel.operands import Argument, layout_like
 from tolva._kernel.scan import OPERATION, Job, native
-from tolva.torch import _kernel
+from tolva.torch import _kernel, _kernel_eager
 from tolva.torch._operators import apply, is_differentiated, operator
 
 Tensors = list[Tensor | None]
@@ -163,5 +163,5 @@ def evaluate(call: Call, job: Job, outs: Sequence[Tensor] | None) -> Sequence[Te
     inputs = call.operands[: native(job.key).inputs]
     if is_differentiated(call.operands) and any(x.shape[0] > CHECKPOINT_INTERVAL for x in inputs):
         job = Job(job.key, job.dtype, job.final, checkpoints=True)
-    outputs, final, _ = job.split(apply(ScanFunction, job, *call.operands))
-    return [*outputs, *final]
+    quick = _kernel_eager.start((job.key, job.final), call, job, ScanFunction)
+    return quick or job.visible(apply(ScanFunction, job, *call.operands))

@@ -1,4 +1,4 @@
-"""Smooth stand-ins for the spike, whose gradient the backward pass uses. `z` is the potential less the threshold."""
+"""Smooth stand-ins for the spike in the backward pass. `z` is the potential less the threshold."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ class LeakyKReLU(Surrogate):
 
 @functools.lru_cache(maxsize=256)
 def check_expression(text: str) -> None:
-    """Makes sure that a user's surrogate is one expression in z, so that it can change nothing else in a step."""
+    """A user's surrogate must be one expression in z, so that it can change nothing else in a step."""
     if ";" in text:
         raise ValueError(f"surrogate_function must be one expression in z, without ';', but is {text!r}")
     try:

@@ -73,8 +73,8 @@ class _Neuron(nn.Module):
             check_expression(surrogate_function)
         elif not isinstance(surrogate_function, Surrogate):
             raise TypeError(
-                f"{type(self).__name__}: surrogate_function must be a Sigmoid, ATan, PiecewiseQuadratic or LeakyKReLU "
-                f"of tolva.torch.neurons, or an expression in z, but is {surrogate_function!r}"
+                f"{type(self).__name__}: surrogate_function must be an expression in z, or a Sigmoid, ATan, "
+                f"PiecewiseQuadratic or LeakyKReLU of tolva.torch.neurons, but is {surrogate_function!r}"
             )
         # A copy, since the default is shared.
         self.surrogate_function = copy.copy(surrogate_function)
@@ -115,13 +115,14 @@ class _Neuron(nn.Module):
         return_state: bool = False,
         return_v_seq: bool = False,
     ) -> Any:
-        """The spikes for `x` of shape [T, ...]; if asked, then the final state, and then v after each step."""
+        """The spikes for `x` of shape [T, ...]; then, if asked for, the final state and v at each step."""
         initial = self._initial_state()
         if state is not None:
             if not isinstance(state, Mapping) or any(name not in initial for name in state):
                 found = list(state) if isinstance(state, Mapping) else type(state).__name__
                 raise ValueError(
-                    f"{type(self).__name__}: a state is a dict with the keys {list(initial)}, but this is {found}"
+                    f"{type(self).__name__}: a state is a dict with the keys {list(initial)}, "
+                    f"but this is {found}"
                 )
             initial.update(state)
         params = {name: getattr(self, name) for name in ("v_threshold", *self._model)}
@@ -200,7 +201,7 @@ class _Leaky(_Neuron):
 
 
 class LIF(_Leaky):
-    """Leaky integrate and fire: h = v + (x - (v - v_reset)) / tau. Without `decay_input`, x is not divided."""
+    """Leaky integrate and fire: h = v + (x - (v - v_reset)) / tau. x is divided only with `decay_input`."""
 
     _model = ("tau",)
     _over_tau = "/ tau"
@@ -262,7 +263,7 @@ class QIF(_Neuron):
 
 
 class EIF(_Neuron):
-    """Exponential integrate and fire: h = v + (x + v_rest - v + delta_T exp((v - theta_rh) / delta_T)) / tau."""
+    """Exponential neuron: h = v + (x + v_rest - v + delta_T exp((v - theta_rh) / delta_T)) / tau."""
 
     _model = ("tau", "delta_T", "theta_rh", "v_rest")
 
@@ -319,7 +320,8 @@ class Izhikevich(_Neuron):
         super().__init__(surrogate_function, detach_reset, v_threshold=v_threshold, v_reset=v_reset, **model)
 
     def _charge(self) -> str:
-        return "float h = v + (x + a0 * (v - v_rest) * (v - v_c) - w) / tau;\nw += 1 / tau_w * (a * (h - v_rest) - w);"
+        charge = "float h = v + (x + a0 * (v - v_rest) * (v - v_c) - w) / tau;"
+        return f"{charge}\nw += 1 / tau_w * (a * (h - v_rest) - w);"
 
     def _reset(self, spike: str) -> str:
         # As in SpikingJelly, detach_reset leaves this model the gradient through s * v_reset.

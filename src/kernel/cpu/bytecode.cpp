@@ -1,6 +1,7 @@
 #include "kernel/cpu/bytecode.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "core/message.hpp"
@@ -17,14 +18,18 @@ class Assembler {
 
   void assemble() {
     code_.registers.resize(loop_.graph.size());
-    mark_histories();
+    const std::vector<Id> step = split_step();
     for (Id id = 0; id < loop_.graph.size(); ++id) {
       code_.registers[id].uniform = schedule_.rates[id] == Rate::uniform;
-      if (schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Op::argument) give_slot(id);
+      const bool lasts = schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Op::argument;
+      if (lasts && code_.registers[id].slot < 0) give_slot(id);
     }
     assemble_setup();
 
     std::vector<Output> outputs;
+    for (const Id id : code_.histories) {
+      if (loop_.graph[id].op != Op::argument) outputs.push_back({id, id});
+    }
     for (const Carry& carry : loop_.replayed) {
       code_.restart.push_back(instruction({Op::copy, {carry.initial}}, carry.node));
       code_.replayed.push_back({carry.node, add_output(outputs, carry.next)});
@@ -39,7 +44,7 @@ class Assembler {
       code_.ports.push_back(
           {port.role, port.role == Role::store ? add_output(outputs, port.node) : port.node});
     }
-    code_.step = assemble_step(schedule_.step, outputs);
+    code_.step = assemble_step(step, outputs);
   }
 
  private:
@@ -48,22 +53,34 @@ class Assembler {
     Id out;
   };
 
-  void mark_histories() {
-    const auto mark = [&](Id id) {
-      code_.registers[id].has_history =
-          loop_.graph[id].op == Op::argument && schedule_.rates[id] == Rate::per_step;
+  /// Gives the step without what the replay has computed already, and keeps a history of that instead.
+  std::vector<Id> split_step() {
+    std::vector<Id> step;
+    std::ranges::set_difference(schedule_.step, schedule_.replay, std::back_inserter(step));
+    const auto mark = [&](bool Bytecode::Register::* flag, const std::vector<Id>& operations,
+                          const std::vector<Carry>& carries) {
+      for (const Carry& carry : carries) code_.registers[carry.next].*flag = true;
+      for (const Id id : operations) {
+        for (const Id operand : loop_.graph[id].operands()) code_.registers[operand].*flag = true;
+      }
     };
-    for (const Id id : schedule_.replay) std::ranges::for_each(loop_.graph[id].operands(), mark);
-    for (const Carry& carry : loop_.replayed) {
-      mark(carry.node);
-      mark(carry.next);
+    mark(&Bytecode::Register::read_in_replay, schedule_.replay, loop_.replayed);
+    mark(&Bytecode::Register::read_in_step, step, loop_.carries);
+    for (const Port& port : loop_.ports) {
+      if (port.role == Role::store) code_.registers[port.node].read_in_step = true;
     }
+    for (const Carry& carry : loop_.replayed) code_.histories.push_back(carry.node);
+    for (const Id id : schedule_.replay) {
+      if (code_.registers[id].read_in_step) code_.histories.push_back(id);
+    }
+    for (const Id id : code_.histories) give_slot(id, checkpoint_interval + 1);
+    return step;
   }
 
-  void give_slot(Id id) {
+  void give_slot(Id id, int count = 1) {
     Bytecode::Register& target = code_.registers[id];
-    int& count = target.uniform ? code_.blocks : code_.tiles;
-    target.slot = std::exchange(count, count + (target.has_history ? checkpoint_interval : 1));
+    int& used = target.uniform ? code_.blocks : code_.tiles;
+    target.slot = std::exchange(used, used + count);
   }
 
   Id add_register() {

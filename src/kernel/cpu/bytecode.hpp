@@ -25,8 +25,8 @@ struct Bytecode {
   struct Register {
     bool uniform = false;
     int slot = -1;  ///< Which block of scratch memory it has if it is uniform, else which tile.
-    /// Whether it has checkpoint_interval tiles from `slot` on, one for each step since a checkpoint.
-    bool has_history = false;
+    bool read_in_replay = false;
+    bool read_in_step = false;
   };
   struct Constant {
     Id out;
@@ -44,6 +44,9 @@ struct Bytecode {
   std::vector<Constant> constants;
   std::vector<Handover> carries;
   std::vector<Handover> replayed;
+  /// The replayed states, and what `replay` leaves for `step`. Each has a tile for every step from one
+  /// checkpoint to the next, from its slot on.
+  std::vector<Id> histories;
 
   std::vector<Instruction> once;
   std::vector<Instruction> per_tile;

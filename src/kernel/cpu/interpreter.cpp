@@ -1,8 +1,6 @@
 #include "kernel/cpu/interpreter.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <utility>
 
 #include "cpu/memory.hpp"
@@ -15,7 +13,6 @@ namespace {
 
 constexpr int cache_line = 64;
 constexpr int min_tile_blocks = 4;
-constexpr int max_tile_blocks = 8;
 /// In instructions times elements: some tens of microseconds.
 constexpr std::int64_t task_work = std::int64_t{1} << 19;
 
@@ -25,6 +22,13 @@ const Routines& active_routines(bool in_double) { return TOLVA_DISPATCH(routines
 
 std::size_t scratch_bytes(const Bytecode& code, int tile_blocks) {
   return (code.blocks + static_cast<std::size_t>(code.tiles) * tile_blocks) * block_bytes;
+}
+
+/// One step wants the first-level cache. Several want long rows, since each is a jump in memory.
+int best_tile_blocks(const Bytecode& code, const Pass& pass) {
+  const std::size_t room = pass.steps > 1 ? cpu::cache_sizes().level2 / 4 : cpu::cache_sizes().level1 * 3 / 4;
+  const int fitting = static_cast<int>(room / block_bytes) / std::max(code.tiles, 1);
+  return std::clamp(fitting, min_tile_blocks, pass.steps > 1 ? 32 : 8);
 }
 
 /// Scratch memory: the uniform blocks, then the tiles.
@@ -74,12 +78,10 @@ class Channel {
   std::byte* first(std::int64_t time) const { return address(time * operand_.time_stride + runs_[0].offset); }
   Footprint footprint() const { return {operand_.dtype, operand_.strides.back(), runs_}; }
 
-  /// The hardware does not foresee the jump from one step's row to the next.
-  void prefetch(std::int64_t time, int tiles_ahead) const {
-    if (operand_.strides.back() != 1) return;
-    const std::int64_t bytes = runs_[0].count * item_size(operand_.dtype);
-    const std::byte* row = first(time) + tiles_ahead * bytes;
-    for (std::int64_t at = 0; at < bytes; at += cache_line) __builtin_prefetch(row + at, 0, 2);
+  /// The memory of the tile, or of the one after it, as far as that is in one piece.
+  std::span<const std::byte> row(std::int64_t time, bool next_tile) const {
+    const std::size_t bytes = operand_.strides.back() == 1 ? runs_[0].count * item_size(operand_.dtype) : 0;
+    return {first(time) + (next_tile ? bytes : 0), bytes};
   }
 
   Id id;
@@ -150,10 +152,33 @@ class Machine {
 
  private:
   std::vector<Channel>& channels(Role role) { return channels_[static_cast<int>(role)]; }
-  bool has_history(Id id) const { return code_.registers[id].has_history; }
 
-  void execute(const std::vector<Instruction>& instructions) {
-    simd_.execute(instructions, registers_.data(), blocks_);
+  /// Fetches the expected rows a few lines at a time, so that memory works while the instructions do.
+  void execute(std::span<const Instruction> instructions) {
+    if (expected_.empty()) return simd_.execute(instructions, registers_.data(), blocks_);
+    const std::size_t share =
+        round_up(ceil_div(std::size_t{block_bytes} * blocks_, std::max<std::size_t>(instructions.size(), 1)),
+                 cache_line);
+    for (std::size_t index = 0; index < instructions.size(); ++index) {
+      for (const std::span<const std::byte> row : expected_) {
+        const std::size_t end = std::min(row.size(), (index + 1) * share);
+        for (std::size_t at = index * share; at < end; at += cache_line) __builtin_prefetch(&row[at], 0, 2);
+      }
+      simd_.execute(instructions.subspan(index, 1), registers_.data(), blocks_);
+    }
+    expected_.clear();
+  }
+
+  /// Notes what the replay or the step at `time` will touch.
+  void expect(bool replay, std::int64_t time, bool next_tile) {
+    if (blocks_ < min_tile_blocks) return;
+    for (const Channel& channel : channels(Role::stream)) {
+      const Bytecode::Register& entry = code_.registers[channel.id];
+      if (replay ? entry.read_in_replay : entry.read_in_step)
+        expected_.push_back(channel.row(time, next_tile));
+    }
+    if (replay) return;
+    for (const Channel& channel : channels(Role::store)) expected_.push_back(channel.row(time, next_tile));
   }
 
   void load(const Channel& channel, std::int64_t time, std::byte* tile) {
@@ -169,15 +194,9 @@ class Machine {
     simd_.store(registers_[channel.id], channel.base(time), channel.footprint());
   }
 
-  void prefetch(std::int64_t time, int tiles_ahead) {
-    if (pass_.steps == 1 || time >= pass_.steps) return;
-    for (const Channel& channel : channels(Role::stream)) channel.prefetch(time, tiles_ahead);
-    for (const Channel& channel : channels(Role::store)) channel.prefetch(time, tiles_ahead);
-  }
-
   void step(std::int64_t time) {
     for (const Channel& channel : channels(Role::stream)) {
-      if (!has_history(channel.id)) read(channel, time);
+      if (code_.registers[channel.id].read_in_step) read(channel, time);
     }
     for (const Channel& channel : channels(Role::store)) {
       registers_[channel.id] = channel.is_direct() ? channel.first(time) : scratch_.home(channel.id);
@@ -190,27 +209,20 @@ class Machine {
   }
 
   void run_forward() {
-    const std::int64_t lead = std::min<std::int64_t>(pass_.steps, 2);
     for (std::int64_t time = 0; time < pass_.steps; ++time) {
       if (time > 0 && time % checkpoint_interval == 0) {
         for (const Channel& channel : channels(Role::checkpoint))
           write(channel, time / checkpoint_interval - 1);
       }
-      const bool wraps = time + lead >= pass_.steps;
-      prefetch(time + lead - (wraps ? pass_.steps : 0), wraps ? 1 : 0);
+      expect(false, time + 1 < pass_.steps ? time + 1 : 0, time + 1 == pass_.steps);
       step(time);
     }
   }
 
   /// Points the registers that have a history at what they held `age` steps after the checkpoint.
   void recall(int age) {
-    for (const auto [present, next] : code_.replayed) {
-      registers_[present] = scratch_.home(present, age);
-      registers_[next] = scratch_.home(present, age + 1);
-    }
-    for (const Channel& channel : channels(Role::stream)) {
-      if (has_history(channel.id)) registers_[channel.id] = scratch_.home(channel.id, age);
-    }
+    for (const Id id : code_.histories) registers_[id] = scratch_.home(id, age);
+    for (const auto [present, next] : code_.replayed) registers_[next] = scratch_.home(present, age + 1);
   }
 
   void run_backward(std::int64_t chunk) {
@@ -225,14 +237,18 @@ class Machine {
     for (int age = 0; age < length; ++age) {
       recall(age);
       for (const Channel& channel : channels(Role::stream)) {
-        if (has_history(channel.id)) load(channel, start + age, registers_[channel.id]);
+        if (code_.registers[channel.id].read_in_replay) read(channel, start + age);
       }
-      if (age + 1 < length) execute(code_.replay);
+      expect(age + 1 < length, start + std::min(age + 1, length - 1), false);
+      execute(code_.replay);
     }
-    const std::int64_t coming =
-        (chunk > 0 ? chunk - 1 : (pass_.steps - 1) / checkpoint_interval) * checkpoint_interval;
     for (int age = length; age-- > 0;) {
-      prefetch(coming + age, chunk > 0 ? 0 : 1);
+      if (age > 0) expect(false, start + age - 1, false);
+      if (age == 0)
+        expect(true,
+               chunk > 0 ? start - checkpoint_interval
+                         : (pass_.steps - 1) / checkpoint_interval * checkpoint_interval,
+               chunk == 0);
       recall(age);
       step(start + age);
     }
@@ -246,6 +262,7 @@ class Machine {
   std::vector<std::byte*> registers_;
   std::array<std::vector<Channel>, static_cast<int>(Role::last) + 1> channels_;
   std::vector<std::pair<Id, std::byte*>> folds_;
+  std::vector<std::span<const std::byte>> expected_;
   int blocks_ = 0;
 };
 
@@ -261,11 +278,8 @@ void run_on_cpu(const Program& program, const Pass& pass) {
   const int threads = static_cast<int>(
       std::min<std::int64_t>(get_num_threads(), ceil_div(elements, std::max(task_elements, block_items))));
 
-  const int fitting =
-      static_cast<int>(cpu::cache_sizes().level1 * 3 / 4 / block_bytes) / std::max(code.tiles, 1);
-  const int tile_blocks = static_cast<int>(std::min<std::int64_t>(
-      getenv("KT") ? atoi(getenv("KT")) : std::clamp(fitting, min_tile_blocks, max_tile_blocks),
-      ceil_div(elements, block_items * threads)));
+  const int tile_blocks = static_cast<int>(
+      std::min<std::int64_t>(best_tile_blocks(code, pass), ceil_div(elements, block_items * threads)));
   const std::int64_t tile = tile_blocks * block_items;
   // Few long tasks: threads then take their page faults on different pages.
   const std::int64_t task =

@@ -184,6 +184,11 @@ class Math {
 
   /// Keeps NaN.
   TOLVA_INLINE static V limit(V x, T size) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) {
+      return _mm512_maskz_max_ps(0xffff, broadcast(-size), _mm512_maskz_min_ps(0xffff, broadcast(size), x));
+    }
+#endif
     x = x > size ? size : x;
     return x < -size ? -size : x;
   }

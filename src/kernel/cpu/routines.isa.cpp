@@ -20,7 +20,8 @@ struct Operands {
   int blocks;
 };
 
-/// `unroll` is for operations so cheap that the loop round them would show.
+/// `unroll` is for operations that are so cheap that the loop would show, or so common that they pay to
+/// overlap.
 template <class T, int unroll, class Function>
 TOLVA_INLINE void map(const Operands& operands, Function function) {
   auto* out = reinterpret_cast<T*>(operands.out);
@@ -60,7 +61,7 @@ template <class T>
     TOLVA_OPERATION(round, 1, Math::round(a));
     TOLVA_OPERATION(sqrt, 1, cpu::square_root(a));
     TOLVA_OPERATION(rsqrt, 1, 1 / cpu::square_root(a));
-    TOLVA_OPERATION(exp, 2, Math::exp(a));
+    TOLVA_OPERATION(exp, 4, Math::exp(a));
     TOLVA_OPERATION(expm1, 1, Math::expm1(a));
     TOLVA_OPERATION(log, 1, Math::log(a));
     TOLVA_OPERATION(log1p, 1, Math::log1p(a));
@@ -68,8 +69,8 @@ template <class T>
     TOLVA_OPERATION(cos, 1, Math::template sine<1>(a));
     TOLVA_OPERATION(atan, 1, Math::atan(a));
     TOLVA_OPERATION(tanh, 1, Math::tanh(a));
-    TOLVA_OPERATION(erf, 2, Math::erf(a));
-    TOLVA_OPERATION(sigmoid, 2, Math::sigmoid(a));
+    TOLVA_OPERATION(erf, 4, Math::erf(a));
+    TOLVA_OPERATION(sigmoid, 4, Math::sigmoid(a));
     TOLVA_OPERATION(pow, 1, Math::pow(a, b));
     default:
       return;

@@ -1,7 +1,6 @@
 #include "kernel/cuda/launch.hpp"
 
 #include <bit>
-#include <cstdlib>
 
 #include "core/function_ref.hpp"
 #include "core/message.hpp"
@@ -13,7 +12,7 @@ namespace {
 
 constexpr std::size_t cached_kernels = 1024;
 constexpr std::size_t max_argument_bytes = 32764;
-constexpr int max_block = 256;
+constexpr int max_block = 128;
 
 std::shared_ptr<const cuda::Kernel> cached_kernel(const CacheKey& key,
                                                   FunctionRef<cuda::KernelSource()> print) {
@@ -78,8 +77,7 @@ void run_on_cuda(const Program& program, const Pass& pass, cuda::Stream stream) 
   const auto kernel = cached_kernel(key, [&] {
     return cuda::KernelSource{"tolva_loop", print_kernel(program.schedule, variant), {"--fmad=false"}};
   });
-  int block = variant.chunk > 1 ? max_block / 2 : max_block;
-  if (getenv("KB")) block = atoi(getenv("KB"));
+  int block = max_block;
   while (block > 32 && threads < std::int64_t{block} * device.multiprocessors * 4) block /= 2;
   const std::array<const void*, 1> arguments = {words.data()};
   kernel->launch_with(cover(threads, block), arguments, stream);
@@ -96,7 +94,7 @@ void sum_on_cuda(const SumStage& stage, bool in_double, const std::byte* source,
     return cuda::KernelSource{"tolva_sum", concat("using Real = ", in_double ? "double" : "float",
                                                   ";\n#include \"kernel/cuda/sum.cuh\"\n")};
   });
-  kernel->launch(cover(stage.groups * stage.width, max_block / 2), Arguments{source, target, stage}, stream);
+  kernel->launch(cover(stage.groups * stage.width, max_block), Arguments{source, target, stage}, stream);
 }
 
 }  // namespace tolva::detail::kernel

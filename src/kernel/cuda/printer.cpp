@@ -96,7 +96,8 @@ class KernelPrinter {
       if (loop_.graph.is_constant(id)) values_[id] = literal(loop_.graph[id].value);
       if (has_fixed_divisor(id)) divisors_.insert(loop_.graph[id].in[1]);
     }
-    for_ports(Role::stream, [&](std::size_t, Id id) { values_[id] = fill("row.$0.get<Real>(i)", {variable(id)}); });
+    for_ports(Role::stream,
+              [&](std::size_t, Id id) { values_[id] = fill("row.$0.get<Real>(i)", {variable(id)}); });
     for (const Carry& state : loop_.replayed) values_[state.node] = "state." + values_[state.node];
   }
 
@@ -109,7 +110,8 @@ class KernelPrinter {
     for (const Carry& carry : loop_.replayed) state += fill("    Values $0;\n", {variable(carry.node)});
     const std::string functions =
         start() + read() + (loop_.backward ? restore() + advance() : checkpoint()) + step() + finish();
-    return fill(kernel_pattern, {shape(), row, state, members(), functions, to_string(variant_.resident_blocks)});
+    return fill(kernel_pattern,
+                {shape(), row, state, members(), functions, to_string(variant_.resident_blocks)});
   }
 
  private:
@@ -122,7 +124,9 @@ class KernelPrinter {
 
   bool is_uniform(Id id) const { return schedule_.rates[id] == Rate::uniform; }
   std::string lane_of(Id id) const { return is_uniform(id) ? "" : "[i]"; }
-  bool is_member(Id id) const { return schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Op::argument; }
+  bool is_member(Id id) const {
+    return schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Op::argument;
+  }
   std::string divisor(Id id) const { return "d" + to_string(id) + lane_of(id); }
 
   bool has_fixed_divisor(Id id) const {
@@ -200,7 +204,9 @@ class KernelPrinter {
     const auto add = [&](Id id, const std::string& statement) {
       (is_uniform(id) ? once : body) += fill(is_uniform(id) ? "    $0;\n" : "      $0;\n", {statement});
     };
-    for_ports(Role::scalar, [&](std::size_t port, Id id) { add(id, fill("$0 = at.scalar($1)", {values_[id], to_string(port)})); });
+    for_ports(Role::scalar, [&](std::size_t port, Id id) {
+      add(id, fill("$0 = at.scalar($1)", {values_[id], to_string(port)}));
+    });
     for_ports(Role::fixed, [&](std::size_t port, Id id) {
       once += fill("    const auto in$0 = $1;\n", {to_string(port), access("load", port, "0")});
       add(id, fill("$0 = in$1.get<Real>(i)", {values_[id], to_string(port)}));

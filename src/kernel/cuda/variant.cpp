@@ -1,7 +1,6 @@
 #include "kernel/cuda/variant.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/layout.hpp"
 
@@ -9,17 +8,18 @@ namespace tolva::detail::kernel {
 namespace {
 
 constexpr int widest_access = 16;
-constexpr int max_lanes = 8;
 /// The bytes of registers that a thread may fill with what it holds across steps.
 constexpr int held_bytes_budget = 512;
 /// The instructions of unrolled code, which bounds the time that NVRTC takes.
 constexpr int code_budget = 3000;
+/// A step of at most so many instructions needs no more than so many registers for its temporaries.
+constexpr int short_step = 64;
+constexpr int working_registers = 44;
 /// Below so many threads for each multiprocessor, latency and not bandwidth sets the pace.
 constexpr int busy_threads = 512;
 
-static_assert(max_lanes <= min_fold && max_fold <= 32, "a fold is the lanes of some threads of one warp");
-
-int tune(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
+static_assert(widest_access / 2 <= min_fold && max_fold <= 32,
+              "a fold is the lanes of some threads of a warp");
 
 int instructions(const Graph& graph, const std::vector<Id>& operations) {
   int total = 0;
@@ -39,6 +39,8 @@ struct Needs {
   int replayed_bytes = 0;         ///< At each step.
   int lasting_bytes = 0;
   int instructions = 0;  ///< At each step.
+
+  int held_bytes(int chunk) const { return chunk * (loaded_bytes + replayed_bytes) + lasting_bytes; }
 };
 
 Needs count_needs(const Schedule& schedule, const Pass& pass) {
@@ -83,13 +85,15 @@ bool moves_in_packs(const Loop& loop, const Pass& pass, int lanes) {
 }
 
 int choose_lanes(const Loop& loop, const Pass& pass, const Needs& needs, int chunk, std::int64_t full_grid) {
-  const int held = chunk * (needs.loaded_bytes + needs.replayed_bytes) + needs.lasting_bytes;
-  int lanes = std::min(max_lanes, widest_access / needs.narrowest);
-  while (lanes > 1 && (lanes * held > held_bytes_budget || lanes * chunk * needs.instructions > code_budget ||
+  // Over several steps, more than four lanes cost registers and time to compile, and gain nothing.
+  int lanes = std::min(chunk > 1 ? 4 : min_fold, widest_access / needs.narrowest);
+  // A lone stream of halves has so much arithmetic to its bytes that finding the position would show.
+  if (chunk == 1 && lanes == min_fold && needs.loaded_bytes == 2 && loop.carries.empty()) lanes *= 2;
+  while (lanes > 1 && (lanes * needs.held_bytes(chunk) > held_bytes_budget * 5 / 8 ||
+                       lanes * chunk * needs.instructions > code_budget ||
                        pass.elements() < full_grid * (chunk > 1 ? lanes : 1))) {
     lanes /= 2;
   }
-  lanes = tune(loop.backward ? "KLB" : "KLF", lanes);
   // A single step has only its lanes to keep loads in flight, so it keeps them even if they move one by one.
   const std::int64_t inner = pass.extents.back();
   if (chunk == 1 && inner >= 64) return moves_in_packs(loop, pass, lanes) ? lanes : std::min(lanes, 4);
@@ -123,7 +127,7 @@ Variant choose_variant(const Schedule& schedule, const Pass& pass, const cuda::D
   const Loop& loop = schedule.loop;
   const Needs needs = count_needs(schedule, pass);
   const std::int64_t full_grid = std::int64_t{device.multiprocessors} * busy_threads;
-  const bool is_small = pass.elements() < tune("KSMALL", full_grid);
+  const bool is_small = pass.elements() < full_grid;
   Variant variant{.in_double = pass.in_double, .rank = static_cast<int>(pass.extents.size())};
 
   const int step_bytes = std::max(needs.loaded_bytes + needs.replayed_bytes, 4);
@@ -132,18 +136,20 @@ Variant choose_variant(const Schedule& schedule, const Pass& pass, const cuda::D
   if (pass.steps > 1 && (variant.unrolled || loop.backward)) {
     variant.chunk =
         pass.steps <= checkpoint_interval / 2 && !is_small ? checkpoint_interval / 2 : checkpoint_interval;
-    if (!loop.backward) variant.chunk = std::min(variant.chunk, tune("KCF", 8));
   }
   variant.lanes = choose_lanes(loop, pass, needs, variant.chunk, full_grid);
   if (is_small && variant.unrolled && pass.steps > checkpoint_interval) {
     // Half types take a whole register each, and two sets of loads are held.
     const int by_registers = held_bytes_budget / (checkpoint_interval * step_bytes);
     const int by_code = code_budget / 2 / (checkpoint_interval * std::max(needs.instructions, 1));
-    variant.chunks_ahead = tune("KA", std::min({by_registers, by_code, 2}));
+    variant.chunks_ahead = std::min({by_registers, by_code, loop.backward ? 2 : 4});
   }
-  variant.whole_chunks =
-      (variant.chunk == 1 || (!is_small && tune("KW", 1))) && pass.steps % variant.chunk == 0;
-  variant.resident_blocks = tune(loop.backward ? "KMB" : "KMF", 1);
+  variant.whole_chunks = (variant.chunk == 1 || !is_small) && pass.steps % variant.chunk == 0;
+  if (loop.backward && !is_small && !pass.in_double && needs.instructions <= short_step) {
+    // Left alone, the compiler interleaves the steps until too few warps fit to keep memory busy.
+    const int registers = variant.lanes * needs.held_bytes(variant.chunk) / 4 + working_registers;
+    variant.resident_blocks = std::clamp(256 / registers, 1, 3);
+  }
   variant.ragged = pass.extents.back() % variant.lanes != 0;
   variant.huge =
       pass.elements() / pass.extents.back() * ceil_div(pass.extents.back(), variant.lanes) > INT32_MAX;

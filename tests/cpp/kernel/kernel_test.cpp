@@ -23,18 +23,23 @@ std::vector<T> ramp(int count, double first, double step) {
 template <class T>
 void check_functions(double tolerance) {
   const std::vector<std::pair<const char*, double (*)(double)>> functions = {
-      {"y = floor(x) + 2 * ceil(-x) + 4 * round(x);", [](double x) { return std::floor(x) + 2 * std::ceil(-x) + 4 * std::rint(x); }},
+      {"y = floor(x) + 2 * ceil(-x) + 4 * round(x);",
+       [](double x) { return std::floor(x) + 2 * std::ceil(-x) + 4 * std::rint(x); }},
       {"y = sqrt(x) + rsqrt(x) + abs(-x);", [](double x) { return std::sqrt(x) + 1 / std::sqrt(x) + x; }},
       {"y = exp(x) + expm1(-x);", [](double x) { return std::exp(x) + std::expm1(-x); }},
       {"y = 9 + log(x) + log1p(x);", [](double x) { return 9 + std::log(x) + std::log1p(x); }},
-      {"y = 3 + sin(x) + cos(x) + atan(x);", [](double x) { return 3 + std::sin(x) + std::cos(x) + std::atan(x); }},
-      {"y = tanh(x) + erf(x) + sigmoid(x);", [](double x) { return std::tanh(x) + std::erf(x) + 1 / (1 + std::exp(-x)); }},
+      {"y = 3 + sin(x) + cos(x) + atan(x);",
+       [](double x) { return 3 + std::sin(x) + std::cos(x) + std::atan(x); }},
+      {"y = tanh(x) + erf(x) + sigmoid(x);",
+       [](double x) { return std::tanh(x) + std::erf(x) + 1 / (1 + std::exp(-x)); }},
       {"y = pow(x, x);", [](double x) { return std::pow(x, x); }},
-      {"y = x > 1 && x <= 3 || x == 5 ? min(x, 2) : max(x, 4);", [](double x) { return (x > 1 && x <= 3) || x == 5 ? std::fmin(x, 2) : std::fmax(x, 4); }}};
+      {"y = x > 1 && x <= 3 || x == 5 ? min(x, 2) : max(x, 4);",
+       [](double x) { return (x > 1 && x <= 3) || x == 5 ? std::fmin(x, 2) : std::fmax(x, 4); }}};
   const std::vector<T> x = ramp<T>(101, 0.0625, 0.0625);
   std::vector<T> y(x.size());
   for (const auto& [source, exact] : functions) {
-    Elementwise(source, {"x"}, {"y"}).run(std::array<Argument, 1>{view(x.data(), {101})}, std::array{view(y.data(), {101})});
+    Elementwise(source, {"x"}, {"y"})
+        .run(std::array<Argument, 1>{view(x.data(), {101})}, std::array{view(y.data(), {101})});
     for (std::size_t index = 0; index < x.size(); ++index) {
       ASSERT_NEAR(y[index], exact(x[index]), tolerance * std::abs(exact(x[index]))) << source << x[index];
     }
@@ -54,7 +59,8 @@ TEST(Elementwise, HalfTypesAndSummedGradients) {
   scale.run(std::array<Argument, 2>{ones, 2.0}, std::array{view(y.data(), {3001})});
   EXPECT_EQ(y.back().bits, 0x4000);
   float total = 0;
-  scale.backward({false, true}, {true}).run(std::array<Argument, 3>{ones, 2.0, ones}, std::array{view(&total, {})});
+  scale.backward({false, true}, {true})
+      .run(std::array<Argument, 3>{ones, 2.0, ones}, std::array{view(&total, {})});
   EXPECT_EQ(total, 3001);
   EXPECT_THROW(scale.run(std::array<Argument, 2>{ones, 2.0}, std::array{view(&total, {})}), ValueError);
 }

@@ -64,12 +64,13 @@ class CKernel:
 
     def get_device(self, py_dict: Arguments) -> int:
         """The index of the first array's GPU."""
-        for name, array in self._arrays(py_dict):
-            device = library(array).device(array)
-            if not device.startswith("cuda:"):
-                self._refuse(f"CUDA text runs on a GPU only, but {name!r} is on {device}")
-            return device_index(device)
-        self._refuse("an argument must be a torch or CuPy array, but none is")
+        name, array = next(self._arrays(py_dict), (None, None))
+        if name is None:
+            self._refuse("an argument must be a torch or CuPy array, but none is")
+        device = library(array).device(array)
+        if not device.startswith("cuda:"):
+            self._refuse(f"CUDA text runs on a GPU only, but {name!r} is on {device}")
+        return device_index(device)
 
     def check_device(self, device: int, py_dict: Arguments) -> None:
         for name, array in self._arrays(py_dict):
@@ -120,7 +121,7 @@ class CKernel:
         shared_mem: int = 0,
         stream: Any = None,
     ) -> None:
-        """Launches on `stream`, or else on the arrays' current stream. Results are in the arrays of `py_dict`."""
+        """Launches on `stream` or the arrays' current stream. Results are in the arrays of `py_dict`."""
         index = self.get_device(py_dict)
         self.check_device(index, py_dict)
         sizes = self._triple("grid", grid), self._triple("block", block)

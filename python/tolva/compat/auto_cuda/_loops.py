@@ -53,7 +53,8 @@ class _Indexed(CKernel):
             reach = (outer[0] + 1) * length - 1 if outer else length
             if reach > _INT_MAX:
                 self._refuse(
-                    f"offsets are of type int, up to {_INT_MAX}, but {name!r} with shape {tuple(array.shape)} needs {reach}"
+                    f"offsets are of type int, up to {_INT_MAX}, but {name!r} "
+                    f"with shape {tuple(array.shape)} needs {reach}"
                 )
         if grid[0] * block[0] > _INT_MAX + 1:
             self._refuse(
@@ -98,7 +99,7 @@ class CKernel1D(_Indexed):
 
 
 class CKernel2D(_Indexed):
-    """For arrays [T, N] and each `index` below `N`: `pre_core`, `core` at each step's offset `t`, `post_core`."""
+    """For arrays [T, N] and each `index` below `N`: `pre_core`, `core` at each offset `t`, `post_core`."""
 
     def __init__(self, kernel_name: str, reverse: bool = False) -> None:
         super().__init__(kernel_name)
@@ -131,7 +132,8 @@ class CKernel2D(_Indexed):
             if self.reverse
             else "int t = index; t < numel; t += dt"
         )
-        return f"{_INDEX}  if (index < N)\n  {{\n    const int dt = N;\n{self.pre_core}\n    for ({loop})\n    {{"
+        opening = _INDEX + "  if (index < N)\n  {\n    const int dt = N;"
+        return f"{opening}\n{self.pre_core}\n    for ({loop})\n    {{"
 
     @property
     def tail(self) -> str:
