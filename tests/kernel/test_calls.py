@@ -7,7 +7,7 @@ import pytest
 
 import tolva
 from backends import Backend, random_array, random_view
-from kernels.programs import LIF, SWISH, elementwise_gradients, scan_gradients
+from kernel.programs import LIF, SWISH, elementwise_gradients, scan_gradients
 from tolva._arrays import numpy_dtype
 from tolva._core import cuda
 from tolva._epilogue import resolve

@@ -6,7 +6,7 @@ from torch import func
 from torch.testing import assert_close
 
 import tolva
-from kernels.programs import LIF, SWISH, torch_lif
+from kernel.programs import LIF, SWISH, torch_lif
 
 PAIR = tolva.elementwise("y = a * sin(b); z = a > 0 ? sqrt(a) * b : exp(a * c);", "a b c", "y z")
 RNN = tolva.scan("v = tanh(a * v + x * u); y = v * v;", "x u", "a", "v", "y", reverse=True)

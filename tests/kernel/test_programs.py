@@ -6,7 +6,7 @@ import torch
 
 import tolva
 from backends import random_array, random_view
-from kernels.programs import (
+from kernel.programs import (
     LIF,
     SWISH,
     Program,

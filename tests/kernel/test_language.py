@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tolva
-from kernels.programs import LIF, SWISH
+from kernel.programs import LIF, SWISH
 
 
 def value_of(source, x=3.0):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tolva
-from kernels.programs import elementwise_gradients
+from kernel.programs import elementwise_gradients
 
 # The bounds on a CPU and on a GPU, in ulp.
 BOUNDS = {
