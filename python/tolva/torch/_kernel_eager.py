@@ -105,7 +105,8 @@ def _are_ordinary(values: Sequence[Any]) -> bool:
 
 
 def _signature(entry: Hashable, arguments: Sequence[Argument]) -> tuple[Any, ...]:
-    records, parts = False, [entry]
+    records = False
+    parts: list[Any] = [entry]
     for value in arguments:
         if type(value) in PLAIN_TYPES:
             records |= value.requires_grad

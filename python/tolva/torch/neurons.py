@@ -9,7 +9,7 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +31,7 @@ __all__ = [
     "Sigmoid",
 ]
 
-Value = float | Tensor
+Value: TypeAlias = float | Tensor
 State = dict[str, Tensor]
 
 _SIGMOID = Sigmoid()

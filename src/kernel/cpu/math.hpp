@@ -114,12 +114,12 @@ class Math {
   TOLVA_INLINE static V log1p(V x) {
     const V sum = 1 + x;
     const V rounded_away = (x - (sum - 1)) / sum;
-    return sum == 1 ? x : log(sum) + (rounded_away == rounded_away ? rounded_away : 0);
+    return sum == 1 ? x : log(sum) + (absolute(rounded_away) < 1 ? rounded_away : 0);
   }
 
   TOLVA_INLINE static V pow(V x, V y) {
     const V size = absolute(x);
-    V result = size == 1 && y == y ? 1 : positive_power(size, y);
+    V result = ((size == 1) & (absolute(y) >= 0)) ? 1 : positive_power(size, y);
     const Bits whole = round(y) == y;
     result = (whole & (round(y / 2) != y / 2)) ? copy_sign(result, x) : result;
     result = (~whole & (x < 0) & (size < Limits::infinity())) ? Limits::quiet_NaN() : result;
