@@ -168,6 +168,11 @@ void cover(const Axes& axes, Box& box) {
   }
 }
 
+void copy_box(const Axes& axes, const Box& from, Box& to) {
+  std::copy_n(from.start.begin(), axes.size(), to.start.begin());
+  std::copy_n(from.size.begin(), axes.size(), to.size.begin());
+}
+
 PerTensor offsets_of(const Axes& axes, const Box& box) {
   PerTensor offsets{};
   for (std::size_t i = 0; i < axes.size(); ++i) {

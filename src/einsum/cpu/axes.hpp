@@ -102,6 +102,7 @@ class Walk {
 };
 
 void cover(const Axes& axes, Box& box);
+void copy_box(const Axes& axes, const Box& from, Box& to);
 
 /// In elements.
 PerTensor offsets_of(const Axes& axes, const Box& box);

@@ -30,6 +30,15 @@ Index register_tiles(const ProductJob& job) {
                             job.panels.size());
 }
 
+/// Spreads the lines that are still to be asked for evenly over a product.
+void pace(Lookahead& ahead, const ProductJob& job) {
+  Index lines = 0;
+  for (const Lookahead::Region& region : std::span(ahead.regions).first(ahead.count))
+    lines += region.end - region.next;
+  const Index steps = register_tiles(job) * ceil_div<Index>(std::ssize(job.terms), terms_per_step);
+  ahead.lines_per_step = static_cast<int>(ceil_div(lines, steps));
+}
+
 class ContractionPlan final : public StepPlan {
  public:
   ContractionPlan(const Step& step, Schedule schedule);
@@ -58,11 +67,11 @@ class ContractionPlan final : public StepPlan {
   using Tensors = std::array<const std::byte*, 3>;
 
   void plan_writer(const Step& step);
-  Index backlog_lines() const;
+  void pace_kernels();
   Place locate(const Box& block, const Box& tile) const;
-  void pack(int operand, const Box& tile, const Place& place, const std::byte* source,
-            const StepArguments& arguments, std::byte* scratch) const;
-  void look_ahead(const Place& place, const Place& next, const Tensors& tensors, ProductJob& job) const;
+  void pack(int operand, const Index* sizes, const Place& place, const std::byte* source,
+            const StepArguments& arguments, std::byte* scratch, Lookahead& ahead) const;
+  Lookahead look_ahead(const Place& place, const Place& next, const Tensors& tensors) const;
   void run_blocks(const StepArguments& arguments, Index begin, Index end, std::byte* scratch) const;
 
   Schedule schedule_;
@@ -71,6 +80,7 @@ class ContractionPlan final : public StepPlan {
   TileTables tables_;
   ProductKernel kernel_;
   ProductJob job_{};
+  Index backlog_bytes_per_step_ = 0;
   std::array<std::optional<Gather>, 2> packers_;
   std::array<std::vector<Factor>, 2> factors_;
   std::optional<Writer> writer_;
@@ -135,7 +145,7 @@ ContractionPlan::ContractionPlan(const Step& step, Schedule schedule)
   blocks_ = Walk(problem_.axes, order, &Axis::block);
   cover(problem_.axes, whole_);
   block_count_ = blocks_.count(whole_);
-  if (schedule_.overlaps_stores) job_.backlog_lines = backlog_lines();
+  pace_kernels();
   team_ = Team(problem_.threads, block_count_, schedule_.cycles, scratch);
 }
 
@@ -146,6 +156,8 @@ void ContractionPlan::plan_writer(const Step& step) {
     axes[i].extent = axes[i].block;
     axes[i].stride[tensor_a] = layouts_[tensor_out].strides[i] / problem_.element_bytes();
   }
+  if (schedule_.resident && !schedule_.overlaps_stores)
+    lines_[tensor_out] = lines_of_tile(axes, tensor_a, problem_.element_bytes());
   writer_.emplace(step, std::move(axes),
                   Writer::Options{.source = problem_.arithmetic,
                                   .bypass_cache = problem_.bypass_cache,
@@ -153,16 +165,25 @@ void ContractionPlan::plan_writer(const Step& step) {
                                   .factors = problem_.factors[tensor_out]});
 }
 
-/// The rate at which one block is written out in the time that the next is computed, with some to spare.
-Index ContractionPlan::backlog_lines() const {
+void ContractionPlan::pace_kernels() {
   Box block;
   Box tile;
   blocks_.seek(whole_, 0, block);
   tiles_.seek(block, 0, tile);
   ProductJob job{};
   tables_.select(tile.size.data(), job);
+  // Short panels stay in the first-level cache while the rows pass. Otherwise a strip of rows does.
+  const std::size_t panel_bytes = job.terms.size() * kernels().spots * kernels().vector_bytes;
+  const std::size_t fitting = cpu::cache_sizes().level1 * 3 / 8 / panel_bytes;
+  job_.panels_at_once = schedule_.form == Form::outer && fitting > 0 ? fitting : SIZE_MAX;
+
+  // A block is written out in the time that the next is computed, with some to spare.
   const Index bytes = volume(problem_.axes, problem_.orders[tensor_out], &Axis::block) * problem_.out_bytes;
-  return ceil_div(bytes + bytes / 16, line_bytes * register_tiles(job) * tiles_.count(block));
+  job_.backlog_lines = ceil_div(bytes, line_bytes * register_tiles(job) * tiles_.count(block));
+  if (problem_.bypass_cache) {
+    backlog_bytes_per_step_ =
+        line_bytes * ceil_div(job_.backlog_lines, ceil_div<Index>(std::ssize(job.terms), terms_per_step));
+  }
 }
 
 std::string ContractionPlan::describe() const {
@@ -200,35 +221,31 @@ ContractionPlan::Place ContractionPlan::locate(const Box& block, const Box& tile
   return place;
 }
 
-void ContractionPlan::pack(int operand, const Box& tile, const Place& place, const std::byte* source,
-                           const StepArguments& arguments, std::byte* scratch) const {
+void ContractionPlan::pack(int operand, const Index* sizes, const Place& place, const std::byte* source,
+                           const StepArguments& arguments, std::byte* scratch, Lookahead& ahead) const {
   std::byte* const buffer = scratch + packed_[operand];
   std::byte* const spare = scratch + factor_buffer_;
   const Index count = static_cast<Index>(layouts_[operand].buffer_bytes) / problem_.element_bytes();
-  packers_[operand]->run(tile.size.data(), source, buffer);
+  packers_[operand]->run(sizes, source, buffer, &ahead);
   for (const Factor& factor : factors_[operand]) {
     const Index offset = place.offsets[first_extra + factor.extra] * problem_.bytes_of(operand);
-    factor.gather.run(tile.size.data(), static_cast<const std::byte*>(arguments.extra[factor.extra]) + offset,
-                      spare);
+    factor.gather.run(sizes, static_cast<const std::byte*>(arguments.extra[factor.extra]) + offset, spare,
+                      &ahead);
     if (factor.conjugate) kernels().conjugate(problem_.arithmetic, spare, count);
     kernels().multiply(problem_.arithmetic, buffer, spare, count);
   }
 }
 
-/// Spreads the lines of the next tile evenly over the product of this one.
-void ContractionPlan::look_ahead(const Place& place, const Place& next, const Tensors& tensors,
-                                 ProductJob& job) const {
-  Lookahead& ahead = *job.ahead;
-  std::size_t lines = 0;
+Lookahead ContractionPlan::look_ahead(const Place& place, const Place& next, const Tensors& tensors) const {
+  Lookahead ahead;
   for (int tensor = tensor_out; tensor >= 0; --tensor) {
-    const std::vector<std::int32_t>& list = lines_[tensor];
-    if (list.empty() || next.keys[tensor] == place.keys[tensor]) continue;
-    ahead.regions[ahead.count++] = {tensors[tensor] + next.offsets[tensor] * problem_.bytes_of(tensor),
-                                    list.data(), list.data() + list.size()};
-    lines += list.size();
+    const std::vector<std::int32_t>& lines = lines_[tensor];
+    if (lines.empty() || next.keys[tensor] == place.keys[tensor]) continue;
+    const Index offset =
+        tensor == tensor_out && writer_ ? next.stage : next.offsets[tensor] * problem_.bytes_of(tensor);
+    ahead.regions[ahead.count++] = {tensors[tensor] + offset, lines.data(), lines.data() + lines.size()};
   }
-  const Index steps = register_tiles(job) * ceil_div<Index>(std::ssize(job.terms), terms_per_step);
-  ahead.lines_per_step = static_cast<int>(ceil_div(static_cast<Index>(lines), steps));
+  return ahead;
 }
 
 void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, Index end,
@@ -237,7 +254,7 @@ void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, In
   const Tensors tensors = {
       bytes(problem_.swapped ? arguments.b : arguments.a),
       problem_.unary ? ones(problem_.arithmetic) : bytes(problem_.swapped ? arguments.a : arguments.b),
-      bytes(arguments.out)};
+      writer_ ? scratch + stages_[0] : bytes(arguments.out)};
   std::array stages = {scratch + stages_[0], scratch + stages_[1]};
   std::optional<Writer::Job> writing;
   if (writer_) writing.emplace(*writer_, arguments, scratch + writer_buffers_);
@@ -246,43 +263,42 @@ void ContractionPlan::run_blocks(const StepArguments& arguments, Index begin, In
   Box block;
   Box tile;
   Box finished;
+  std::array<Index, max_axes> sizes;
   blocks_.seek(whole_, begin, block);
   tiles_.seek(block, 0, tile);
   for (Place next = locate(block, tile); begin < end;) {
     const Place place = next;
-    for (const int operand : {tensor_a, tensor_b}) {
-      const std::byte* source = tensors[operand] + place.offsets[operand] * problem_.bytes_of(operand);
-      if (packers_[operand] && std::exchange(packed[operand], place.keys[operand]) != place.keys[operand]) {
-        pack(operand, tile, place, source, arguments, scratch);
-      }
-      (operand == tensor_a ? job.a : job.b) = packers_[operand] ? scratch + packed_[operand] : source;
-    }
-    tables_.select(tile.size.data(), job);
-    job.c = writer_ ? stages[0] + place.stage
-                    : static_cast<std::byte*>(arguments.out) + place.offsets[tensor_out] * problem_.out_bytes;
-    job.alpha = writer_ ? 1 : arguments.alpha;
-    job.beta = !place.first_terms ? 1 : writer_ ? 0 : arguments.beta;
-
+    std::copy_n(tile.size.begin(), problem_.axes.size(), sizes.begin());
     const bool ends_block = !tiles_.advance(block, tile);
-    if (ends_block && writer_) {
-      std::copy_n(block.start.begin(), problem_.axes.size(), finished.start.begin());
-      std::copy_n(block.size.begin(), problem_.axes.size(), finished.size.begin());
-    }
+    if (ends_block && writer_) copy_box(problem_.axes, block, finished);
     if (ends_block && ++begin < end) {
       blocks_.advance(whole_, block);
       tiles_.seek(block, 0, tile);
     }
-    Lookahead ahead;
-    job.ahead = &ahead;
-    if (begin < end) {
-      next = locate(block, tile);
-      look_ahead(place, next, tensors, job);
+    if (begin < end) next = locate(block, tile);
+    Lookahead ahead = look_ahead(place, next, tensors);
+
+    for (const int operand : {tensor_a, tensor_b}) {
+      const std::byte* source = tensors[operand] + place.offsets[operand] * problem_.bytes_of(operand);
+      if (packers_[operand] && std::exchange(packed[operand], place.keys[operand]) != place.keys[operand]) {
+        pack(operand, sizes.data(), place, source, arguments, scratch, ahead);
+      }
+      (operand == tensor_a ? job.a : job.b) = packers_[operand] ? scratch + packed_[operand] : source;
     }
+    tables_.select(sizes.data(), job);
+    job.c = writer_ ? stages[0] + place.stage
+                    : static_cast<std::byte*>(arguments.out) + place.offsets[tensor_out] * problem_.out_bytes;
+    job.alpha = writer_ ? 1 : arguments.alpha;
+    job.beta = !place.first_terms ? 1 : writer_ ? 0 : arguments.beta;
+    job.ahead = &ahead;
+    pace(ahead, job);
     kernel_(job);
+
     if (!ends_block || !writer_) continue;
     writing->start(finished, 0, writer_->tile_count(finished), stages[0]);
     if (schedule_.overlaps_stores && begin < end) {
       job.backlog = &*writing;
+      job.backlog_bytes_per_step = backlog_bytes_per_step_;
       std::swap(stages[0], stages[1]);
     } else {
       writing->finish();

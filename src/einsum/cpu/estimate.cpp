@@ -12,7 +12,7 @@ namespace {
 
 constexpr double impossible = std::numeric_limits<double>::infinity();
 constexpr double cycles_per_box = 400;
-constexpr double cycles_per_register_tile = 30;
+constexpr double cycles_per_register_tile = 50;
 /// Starting a run of neighbouring lines costs as much as moving this many bytes.
 constexpr double bytes_per_run = 160;
 /// Bounds on the tables of a tile, by Role, and on the ragged axes in each, which double it.
@@ -81,6 +81,10 @@ class Model {
   std::array<double, 2> pack_{};
   std::array<double, 2> in_place_{};
   double left_tile_ = 1;
+  double kernel_ = 0;
+  double boxes_ = 0;
+  Index out_run_ = 1;
+  std::optional<Group> out_frontier_;  ///< Of the first axis of the result that the tile does not fill.
   double direct_stores_ = 0;
   double staged_stores_ = 0;
 };
@@ -254,18 +258,27 @@ void Model::price_stores() {
                       : problem_.parts() == 2 || schedule_.form == Form::shared ? 6
                                                                                 : 0;
   const double segments = segments_of_run(run_along(schedule_.chain, tensor_out));
-  const double per_segment = kernels().pieces_of_narrow_types || segments == 1 ? 1.5 : 6;
-  const double direct = stores * (base + segments * per_segment * (loop(Role::term).tiles > 1 ? 2 : 1));
+  const double per_segment = kernels().pieces_of_narrow_types ? (base > 0 ? 7 : 3) : 8;
+  const double direct =
+      stores * (base + (1.5 + (segments - 1) * per_segment) * (loop(Role::term).tiles > 1 ? 2 : 1));
 
   const double vectors = tensors_[tensor_out].elements / static_cast<double>(lanes_);
   const Order& order = problem_.orders[tensor_out];
+  for (const int index : order) {
+    out_run_ *= axes_[index].tile;
+    if (axes_[index].tile == axes_[index].extent) continue;
+    out_frontier_ = axes_[index].group;
+    break;
+  }
   const bool same_lead =
       schedule_.along_sum || schedule_.chain.empty() || order.front() == schedule_.chain.front();
   const Format format(problem_.arithmetic);
-  const double transposing =
-      std::min(cycles_of_transposing(format, chain_length_),
-               same_lead ? cycles_of_pieces(format, segments) : cycles_of_pieces(format, 16));
-  const double transposed = stores * (base + 1.5) + vectors * (transposing + 4);
+  const Index row = order.empty() ? lanes_ : std::max(axes_[order.front()].extent, lanes_ / 2);
+  const double waste = static_cast<double>(round_up(row, lanes_)) / static_cast<double>(row);
+  const double transposing = same_lead ? cycles_of_pieces(format, segments)
+                                       : std::min(cycles_of_transposing(format, chain_length_) * waste,
+                                                  cycles_of_pieces(format, 16));
+  const double transposed = stores * (base + 1.5) + vectors * (transposing + 8);
   const double straight = direct + vectors * (problem_.must_stage ? 8 : 3);
   schedule_.stage_follows_chain = !schedule_.along_sum && transposed < straight;
   staged_stores_ = schedule_.stage_follows_chain ? transposed : straight;
@@ -281,7 +294,7 @@ double Model::cycles_with(Choices& choices, double work) const {
   for (const int operand : {tensor_a, tensor_b}) {
     const Tensor& tensor = tensors_[operand];
     const bool stays = choices.resident == operand || tensor.tiles == 1;
-    const double visits = stays ? 1 : tiles_of(operand == tensor_a ? Group::right : Group::left);
+    const double visits = stays ? 1 : tiles_of(streamed_group(operand));
     const bool fits = tensor.packed_tile * (problem_.factors[operand].empty() ? 1 : 2) <= largest_buffer;
     const double packing = fits ? visits * pack_[operand] : impossible;
     choices.packs[operand] = packing < in_place_[operand];
@@ -293,19 +306,20 @@ double Model::cycles_with(Choices& choices, double work) const {
   }
 
   const Tensor& out = tensors_[tensor_out];
-  const double streamed =
-      choices.resident ? tiles_of(*choices.resident == tensor_a ? Group::right : Group::left) : 1;
+  const double streamed = choices.resident ? tiles_of(streamed_group(*choices.resident)) : 1;
   const double visits = streamed > 1 ? tiles_of(Group::sum) : 1;
   double exposed = 0;
   double hidden = 0;
   if (choices.staged) {
     if (out.packed_tile * 1.1 > largest_buffer) return impossible;
     const double bytes = out.elements * problem_.out_bytes;
-    const auto span = static_cast<double>(out.footprint.span);
-    const double growth = std::clamp(
-        std::min(long_run_bytes / span, static_cast<double>(stage_limit(problem_)) / out.packed_tile), 1.0,
-        out.tiles);
-    work += staged_stores_ + (visits - 1) * out.elements * problem_.element_bytes() / 24;
+    const auto span = static_cast<double>(out_run_ * problem_.out_bytes);
+    const bool may_grow =
+        out_frontier_ && (!choices.resident || *out_frontier_ == streamed_group(*choices.resident));
+    const double room = static_cast<double>(stage_limit(problem_)) / out.packed_tile;
+    const double growth = may_grow ? std::clamp(std::min(long_run_bytes / span, room), 1.0, out.tiles) : 1;
+    work += staged_stores_ + (visits - 1) * out.elements * problem_.element_bytes() / 20 +
+            12 * bytes / (span * growth);
     const bool overlaps = out.packed_tile <= static_cast<double>(stage_limit(problem_)) && visits == 1;
     (overlaps ? hidden : exposed) +=
         bytes * (1 + 2 * bytes_per_run / (span * growth)) / bytes_per_cycle(bytes);
@@ -313,10 +327,17 @@ double Model::cycles_with(Choices& choices, double work) const {
   } else {
     work += direct_stores_;
     // Unlike streaming stores, plain ones read each line before they write it.
-    memory[tensor_out] = (problem_.bypass_cache ? 2.6 : 1.2) * out.pass * visits;
+    memory[tensor_out] = out.pass * ((problem_.bypass_cache ? 2.2 : 1.2) + 0.8 * (visits - 1));
     held += static_cast<double>(out.footprint.bytes());
   }
-  if (held > 0.7 * level2) return impossible;
+  if (held > 0.65 * level2) {
+    // Batches are multiplied one by one, so their buffers may wait in the last-level cache.
+    const bool waits = choices.packs[tensor_a] && choices.packs[tensor_b] && choices.staged &&
+                       held < level2 * loop(Role::batch).tile / 3 &&
+                       held < static_cast<double>(cpu::cache_sizes().last_level) / 7;
+    if (!waits) return impossible;
+    work += boxes_ * held / 14;
+  }
 
   const int last = choices.resident.value_or(tensor_b);
   for (const int index : {1 - last, tensor_out, last}) {
@@ -326,30 +347,37 @@ double Model::cycles_with(Choices& choices, double work) const {
     choices.prefetches[index] =
         !cached && memory[index] > 0 && room <= level2 / 4 && held + room <= 0.85 * level2;
     if (choices.prefetches[index]) held += room;
-    (cached || choices.prefetches[index] ? hidden : exposed) += memory[index];
+    // The next tile of a resident operand is fetched only while the last one streams past this one.
+    const double time = index == choices.resident ? kernel_ / streamed : memory[index];
+    const double overlapped = cached || choices.prefetches[index] ? std::min(memory[index], time) : 0;
+    hidden += overlapped;
+    const bool crowded = room > 4 * static_cast<double>(tensor.footprint.bytes());
+    exposed += (memory[index] - overlapped) * (crowded ? 1.6 : 1);
   }
   // Tiles that are large for no gain push out what should have stayed.
-  return (std::max(work, hidden) + 0.3 * std::min(work, hidden) + exposed) * (1 + 0.02 * held / level2);
+  return (std::max(work, hidden + 0.4 * (work - kernel_)) + 0.2 * hidden + exposed) *
+         (1 + 0.02 * held / level2);
 }
 
 double Model::cycles() {
   for (std::size_t role = 0; role < loops_.size(); ++role) {
     if (loops_[role].tile > most_entries[role] || loops_[role].ragged > most_ragged_axes) return impossible;
   }
-  const double kernel = kernel_cycles();
+  const double kernel = kernel_ = kernel_cycles();
   for (const int operand : {tensor_a, tensor_b}) {
     pack_[operand] = pack_cycles(operand);
     in_place_[operand] = in_place_cycles(operand, kernel);
   }
   price_stores();
   const double free_tiles = tiles_of(Group::left) * tiles_of(Group::right) * tiles_of(Group::batch);
-  const double work = kernel + free_tiles * tiles_of(Group::sum) * cycles_per_box;
+  boxes_ = free_tiles * tiles_of(Group::sum);
+  const double work = kernel + boxes_ * cycles_per_box;
 
   double best = impossible;
   for (const bool staged : {false, true}) {
     if (!staged && problem_.must_stage) continue;
     for (const std::optional<int> resident : {std::optional<int>(), {tensor_a}, {tensor_b}}) {
-      if (resident && tiles_of(*resident == tensor_a ? Group::right : Group::left) == 1) continue;
+      if (resident && tiles_of(streamed_group(*resident)) == 1) continue;
       Choices choices{.staged = staged, .resident = resident};
       const double cycles = cycles_with(choices, work);
       if (cycles < best) {

@@ -213,7 +213,8 @@ Gather Gather::into_rows(const Format& format, const Spans& spans) {
   return std::move(other.cycles_per_element_ < gather.cycles_per_element_ ? other : gather);
 }
 
-void Gather::run(const Index* sizes, const std::byte* source, std::byte* buffer) const {
+void Gather::run(const Index* sizes, const std::byte* source, std::byte* buffer, Lookahead* ahead) const {
+  Lookahead none;
   const Index length = chain_.length(sizes);
   const Index lanes = format_.lanes();
   const bool cut_short = length != std::ssize(offsets_) && length % lanes != 0;
@@ -229,8 +230,9 @@ void Gather::run(const Index* sizes, const std::byte* source, std::byte* buffer)
   Nest::Position at;
   rows_.start(at);
   do {
-    GatherJob job{whole,         rows_.rows(sizes), source + at.origin.from, buffer + at.origin.to,
-                  format_.width, padded_,           format_.partner};
+    GatherJob job{
+        whole,         rows_.rows(sizes), source + at.origin.from, buffer + at.origin.to,
+        format_.width, padded_,           format_.partner,         ahead != nullptr ? ahead : &none};
     if (!whole.empty()) kernel(format_.source, job);
     job.columns = {&tail, 1};
     if (cut_short) kernel(format_.source, job);

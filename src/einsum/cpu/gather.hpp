@@ -99,7 +99,7 @@ class Gather {
   Gather& operator=(Gather&&) = default;
 
   /// `sizes` has the tile's size for each axis.
-  void run(const Index* sizes, const std::byte* source, std::byte* buffer) const;
+  void run(const Index* sizes, const std::byte* source, std::byte* buffer, Lookahead* ahead = nullptr) const;
 
  private:
   void describe(Column& column, Piece* pieces) const;

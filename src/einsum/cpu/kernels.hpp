@@ -29,7 +29,7 @@ struct Lookahead {
   };
   std::array<Region, 3> regions;
   int count = 0;
-  int lines_per_step = 0;
+  int lines_per_step = 0;  ///< Of a product. Gathers know their own pace.
 };
 
 // Moving data
@@ -80,16 +80,21 @@ struct GatherJob {
   int width;    ///< Words per element.
   bool padded;  ///< Whether a whole vector may be stored for a partial column.
   Index partner;
+  Lookahead* ahead;
 };
 
 /// Runs of bytes on their way to the result. They can be stored a few lines at a time between other work,
 /// which then hides the wait for memory.
 struct Backlog {
+  /// The run that has been begun. Between calls, `to + done` is at the start of a line.
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
+  Index length = 0;
+  Index done = 0;
   std::span<const Hop> runs;
   const std::byte* source = nullptr;
   std::byte* target = nullptr;
   Index run_bytes = 0;
-  Index done = 0;  ///< Of the first run.
   bool bypass_cache = false;
   /// One of these lines is asked for with each one that is stored.
   Lookahead::Region ahead{};
@@ -196,9 +201,12 @@ struct ProductJob {
   Scalar alpha = 1;
   Scalar beta = 0;
   Lookahead* ahead;
-  /// If set, it is drained by `backlog_lines` after each register tile.
+  /// If set, it is drained by this many lines for each register tile, and where it can be, for each step.
   Backlog* backlog;
   Index backlog_lines;
+  Index backlog_bytes_per_step;
+  /// This many panels pass every row before the next ones start.
+  std::size_t panels_at_once;
   decltype(MoveKernels::drain) drain;
 };
 

@@ -120,6 +120,7 @@ TOLVA_INLINE void gather_rows(const GatherJob& job, std::span<const Hop> rows) {
     target[i] = job.target + row.to;
   }
   for (const Column& column : job.columns) {
+    fetch_some(*job.ahead, (count + 1) / 2);
     Words value[count] = {};
     const Index from = column.from[0];
     if (column.kind == Column::Kind::contiguous && column.words == words) {
@@ -196,6 +197,7 @@ void transpose_as(const GatherJob& job) {
           square[i] = read_first<T>(source[i] + row->from, count * width, partner);
         }
       }
+      fetch_some(*job.ahead, side / 2 + 1);
       transpose_square<width>(square);
       TOLVA_UNROLL for (int i = 0; i < side; ++i) {
         if (i < count) write(target + row[i].to, square[i], stored);
@@ -244,21 +246,8 @@ TOLVA_INLINE void copy_short(std::byte* target, const std::byte* source, Index b
 #endif
 }
 
-template <bool bypass_cache>
-TOLVA_INLINE void copy_line(std::byte* target, const std::byte* source) {
-  TOLVA_UNROLL for (int at = 0; at < line_bytes; at += vector_bytes) {
-    const Words value = cpu::load(as<Word>(source + at));
-#ifdef __AVX512F__
-    if constexpr (bypass_cache) _mm512_stream_si512(as<__m512i>(target + at), (__m512i)value);
-#elif defined(__AVX2__)
-    if constexpr (bypass_cache) _mm256_stream_si256(as<__m256i>(target + at), (__m256i)value);
-#elif defined(__x86_64__)
-    if constexpr (bypass_cache) _mm_stream_si128(as<__m128i>(target + at), (__m128i)value);
-#endif
-    // Arm cores stop allocating lines by themselves once they see whole ones being written.
-    if constexpr (!bypass_cache || cpu::compiled_isa == cpu::Isa::neon)
-      cpu::store(as<Word>(target + at), value);
-  }
+TOLVA_INLINE Index to_next_line(const std::byte* address) {
+  return static_cast<Index>(-reinterpret_cast<std::uintptr_t>(address) % line_bytes);
 }
 
 /// Gives what is left of `lines`.
@@ -269,45 +258,54 @@ Index drain_runs(Backlog& backlog, Index lines) {
   const Hop* run = backlog.runs.data();
   const Hop* const end = run + backlog.runs.size();
   Lookahead::Region ahead = backlog.ahead;
-  Index done = backlog.done;
+  const std::byte* from = backlog.from + backlog.done;
+  std::byte* to = backlog.to + backlog.done;
+  Index left = backlog.length - backlog.done;
+  const auto pass = [&](Index count) {
+    from += count;
+    to += count;
+    left -= count;
+  };
   const auto count_line = [&] {
     --lines;
     if (ahead.next != ahead.end) prefetch(ahead.base, *ahead.next++);
   };
-  while (run != end && lines > 0) {
-    const std::byte* const source = backlog.source + run->from;
-    std::byte* const target = backlog.target + run->to;
-    if (done == 0 && bytes >= line_bytes) {
-      done = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(target) % line_bytes);
-      copy_short(target, source, done);
-      // Lines that a run shares with another must be read before they can be written.
-      if (end - run > runs_ahead) {
-        const std::byte* const later = backlog.target + run[runs_ahead].to;
-        if (!bypass_cache || reinterpret_cast<std::uintptr_t>(later) % line_bytes != 0)
-          __builtin_prefetch(later, 1);
-        if (reinterpret_cast<std::uintptr_t>(later + bytes) % line_bytes != 0)
-          __builtin_prefetch(later + bytes, 1);
-      }
-    }
-    for (; done + line_bytes <= bytes && lines > 0; done += line_bytes) {
+  for (;;) {
+    for (; left >= line_bytes && lines > 0; pass(line_bytes)) {
       count_line();
-      copy_line<bypass_cache>(target + done, source + done);
+      copy_line<bypass_cache>(to, from);
     }
-    if (done + line_bytes <= bytes) break;
-    if (done != bytes) count_line();
-    copy_short(target + done, source + done, bytes - done);
-    done = 0;
+    if (left >= line_bytes) break;
+    if (left != 0) count_line();
+    copy_short(to, from, std::exchange(left, 0));
+    if (run == end || lines <= 0) break;
+    from = backlog.source + run->from;
+    to = backlog.target + run->to;
+    left = bytes;
+    if (end - run > runs_ahead) {
+      // Lines that a run shares with another must be read before they can be written.
+      const std::byte* const later = backlog.target + run[runs_ahead].to;
+      if (!bypass_cache || to_next_line(later) != 0) __builtin_prefetch(later, 1);
+      if (to_next_line(later + bytes) != 0) __builtin_prefetch(later + bytes, 1);
+    }
     ++run;
+    if (bytes >= line_bytes) {
+      copy_short(to, from, to_next_line(to));
+      pass(to_next_line(to));
+    }
   }
+  backlog.from = from;
+  backlog.to = to;
+  backlog.length = left;
+  backlog.done = 0;
   backlog.runs = {run, end};
   backlog.ahead = ahead;
-  backlog.done = done;
   return lines;
 }
 
 bool drain(Backlog& backlog, Index lines) {
   while (lines > 0) {
-    if (backlog.runs.empty() && !backlog.refill(backlog)) return false;
+    if (backlog.done == backlog.length && backlog.runs.empty() && !backlog.refill(backlog)) return false;
     lines = backlog.bypass_cache ? drain_runs<true>(backlog, lines) : drain_runs<false>(backlog, lines);
   }
   return true;

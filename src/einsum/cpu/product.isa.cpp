@@ -143,20 +143,58 @@ class TileStore {
   bool scales_;
 };
 
+/// Memory's share of the work, in pieces so small that the multipliers never wait for it.
+TOLVA_INLINE void step(const ProductJob& job) {
+  fetch_some(*job.ahead, job.ahead->lines_per_step);
+  if (job.backlog_bytes_per_step == 0) return;
+  Backlog& backlog = *job.backlog;
+  const Index begin = backlog.done;
+  const Index end = begin + job.backlog_bytes_per_step;
+  if (end > backlog.length) return;
+  backlog.done = end;
+  const std::byte* const from = backlog.from;
+  std::byte* const to = backlog.to;
+  _Pragma("GCC unroll 1") for (Index at = begin; at != end; at += line_bytes)
+      copy_line<true>(to + at, from + at);
+}
+
+/// Where a register tile is. Its loop needs every general register, so all this is kept in memory and read
+/// again after each step. Left to itself the compiler parks it in vector registers, where reading it has
+/// to queue behind the multiplications.
+struct Cursor {
+  const ProductJob* job;
+  const Strip* strip;
+  const void* store;
+  const Panel* panel;
+  const Panel* last_panel;
+  const Term* end;
+  const std::byte* a[max_spots];
+  const std::byte* b[max_rows];
+
+  TOLVA_INLINE void forget() { asm volatile("" : "+m"(*this)); }
+};
+
 template <class T, Lanes kind, Form form, int spots, int rows>
 struct Tile {
   Vec<T> sums[rows][spots];
-  const std::byte* a[spots];
-  const std::byte* b[form == Form::paired ? spots : rows];
+  const std::byte* const* a;
+  const std::byte* const* b;
 
-  TOLVA_INLINE Tile(const Strip& strip, const Panel& panel) {
+  TOLVA_INLINE explicit Tile(Cursor& cursor) : a(cursor.a), b(cursor.b) {
+    const Strip& strip = *cursor.strip;
+    const Panel& panel = *cursor.panel;
     TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) {
-      a[spot] = strip.a + panel.a[spot];
-      if constexpr (form == Form::paired) b[spot] = strip.b + panel.b[spot];
+      cursor.a[spot] = strip.a + panel.a[spot];
+      if constexpr (form == Form::paired) cursor.b[spot] = strip.b + panel.b[spot];
+      cursor.forget();
       TOLVA_UNROLL for (int row = 0; row < rows; ++row) sums[row][spot] = Vec<T>{};
     }
     if constexpr (form != Form::paired) {
-      TOLVA_UNROLL for (int row = 0; row < rows; ++row) { b[row] = strip.b + panel.b[0] + strip.rows[row].b; }
+      const std::byte* const first = strip.b + panel.b[0];
+      TOLVA_UNROLL for (int row = 0; row < rows; ++row) {
+        cursor.b[row] = first + strip.rows[row].b;
+        cursor.forget();
+      }
     }
   }
 
@@ -202,6 +240,20 @@ struct Tile {
     }
   }
 
+  /// Takes terms from `term` up to the cursor's end.
+  template <bool masked>
+  TOLVA_INLINE void add_all(Cursor& cursor, const Term*& term, const int* counts) {
+    while (term != cursor.end) {
+      step(*cursor.job);
+      cursor.forget();
+      const Term* const stop = std::min(term + terms_per_step, cursor.end);
+      do {
+        add<masked>(*term, counts);
+      } while (++term != stop);
+      cursor.forget();
+    }
+  }
+
   /// The last row may be padding.
   TOLVA_INLINE void store_plainly(const ProductJob& job, const Strip& strip, const Panel& panel) {
     const bool all_rows = strip.row_count == rows;
@@ -233,34 +285,30 @@ constexpr bool has_every_shape = std::is_floating_point_v<T> && form == Form::ou
 template <class T, Lanes kind, Form form, int spots, int rows>
 [[gnu::noinline]] void multiply_strip(const ProductJob& job, const Strip& strip,
                                       std::span<const Panel> panels, const TileStore<T>& store) {
-  for (const Panel& panel : panels) {
-    if (job.backlog != nullptr) job.drain(*job.backlog, job.backlog_lines);
-    Tile<T, kind, form, spots, rows> tile(strip, panel);
-    int counts[spots] = {};
-    const Term* term = job.terms.data();
-    const Term* const whole_end = term + (panel.masked ? 0 : job.whole_terms);
-    while (term != whole_end) {
-      step(*job.ahead);
-      const Term* const stop = std::min(term + terms_per_step, whole_end);
-      do {
-        tile.template add<false>(*term, counts);
-      } while (++term != stop);
+  Cursor cursor{&job, &strip, &store, panels.data(), &panels.back()};
+  do {
+    cursor.forget();
+    if (Backlog* const backlog = cursor.job->backlog) {
+      const Index lines = cursor.job->backlog_lines;
+      const bool in_steps =
+          cursor.job->backlog_bytes_per_step != 0 && backlog->length - backlog->done >= lines * line_bytes;
+      if (!in_steps) cursor.job->drain(*backlog, lines);
     }
-    const Term* const end = job.terms.data() + job.terms.size();
-    if (term != end) {
-      TOLVA_UNROLL for (int i = 0; i < spots; ++i) counts[i] =
-          job.along_sum ? job.tail_lanes : panel.lanes[i];
-      do {
-        step(*job.ahead);
-        const Term* const stop = std::min(term + terms_per_step, end);
-        do {
-          tile.template add<true>(*term, counts);
-        } while (++term != stop);
-      } while (term != end);
+    Tile<T, kind, form, spots, rows> tile(cursor);
+    const Term* term = cursor.job->terms.data();
+    cursor.end = term + (cursor.panel->masked ? 0 : cursor.job->whole_terms);
+    int counts[spots] = {};
+    tile.template add_all<false>(cursor, term, counts);
+    cursor.end = std::to_address(cursor.job->terms.end());
+    if (term != cursor.end) {
+      TOLVA_UNROLL for (int i = 0; i < spots; ++i) {
+        counts[i] = cursor.job->along_sum ? cursor.job->tail_lanes : cursor.panel->lanes[i];
+      }
+      tile.template add_all<true>(cursor, term, counts);
     }
     if constexpr (has_every_shape<T, form> || (form == Form::paired && kind == Lanes::plain)) {
-      if (strip.plain_stores && (is_avx512 || panel.whole) && panel.spots == spots) {
-        tile.store_plainly(job, strip, panel);
+      if (cursor.strip->plain_stores && (is_avx512 || cursor.panel->whole) && cursor.panel->spots == spots) {
+        tile.store_plainly(*cursor.job, *cursor.strip, *cursor.panel);
         continue;
       }
     }
@@ -268,8 +316,8 @@ template <class T, Lanes kind, Form form, int spots, int rows>
     TOLVA_UNROLL for (int row = 0; row < rows; ++row) {
       TOLVA_UNROLL for (int spot = 0; spot < spots; ++spot) sums[row][spot] = tile.sums[row][spot];
     }
-    store(strip, panel, sums);
-  }
+    (*static_cast<const TileStore<T>*>(cursor.store))(*cursor.strip, *cursor.panel, sums);
+  } while (cursor.panel++ != cursor.last_panel);
 }
 
 template <class T>
@@ -313,22 +361,19 @@ void multiply(const ProductJob& job) {
   const bool accumulate = !job.beta.is_zero();
   const bool plain = !complex && !job.along_sum && job.alpha.is_one() && (!accumulate || job.beta.is_one());
   const TileStore<T> store(job, complex);
-  // Panels come with the fullest first, and in two sizes at most unless the kernel has but one.
-  const std::span<const Panel> panels = job.panels;
-  const int most = panels.front().spots;
-  const std::size_t full =
-      has_every_shape<T, form>
-          ? std::ranges::partition_point(panels, [&](const Panel& p) { return p.spots == most; }) -
-                panels.begin()
-          : panels.size();
   for (const Batch& batch : job.batches) {
-    for (std::size_t row = 0; row < job.rows.size(); row += tile_rows) {
-      const int rows = static_cast<int>(std::min<std::size_t>(tile_rows, job.rows.size() - row));
-      const Strip strip{job.a + batch.a, job.b + batch.b, job.c + batch.c, &job.rows[row], rows,
-                        plain,           accumulate};
-      for_shape<T, tile_kind, form>(most, rows)(job, strip, panels.first(full), store);
-      if (full == panels.size()) continue;
-      for_shape<T, tile_kind, form>(panels.back().spots, rows)(job, strip, panels.subspan(full), store);
+    for (std::span<const Panel> later = job.panels; !later.empty();) {
+      // The fullest panels come first, and a kernel that has every shape needs the right one.
+      const int spots = form == Form::outer ? later.front().spots : job.panels.front().spots;
+      std::size_t count = std::min(job.panels_at_once, later.size());
+      while (has_every_shape<T, form> && later[count - 1].spots != spots) --count;
+      for (std::size_t row = 0; row < job.rows.size(); row += tile_rows) {
+        const int rows = static_cast<int>(std::min<std::size_t>(tile_rows, job.rows.size() - row));
+        const Strip strip{job.a + batch.a, job.b + batch.b, job.c + batch.c, &job.rows[row], rows,
+                          plain,           accumulate};
+        for_shape<T, tile_kind, form>(spots, rows)(job, strip, later.first(count), store);
+      }
+      later = later.subspan(count);
     }
   }
 }

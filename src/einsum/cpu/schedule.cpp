@@ -94,12 +94,14 @@ void list_schemes(const Problem& problem, std::vector<Scheme>& schemes) {
   const Order& by_b = problem.orders[tensor_b];
   const Order& by_out = problem.orders[tensor_out];
 
-  // An axis that `a` can be transposed along is kept out of a chain that fills vectors without it.
-  Order left = in_group(axes, by_out, Group::left);
-  if (!left.empty() && !by_a.empty() && 4 * axes[left.front()].extent >= 3 * problem.lanes()) {
-    left = only(left, [&](int i) { return i == left.front() || i != by_a.front(); });
-  }
-  add(Form::outer, false, left);
+  // The axis that `a` could be transposed along joins the chain only to fill its vectors.
+  const Order left = in_group(axes, by_out, Group::left);
+  const Order others =
+      only(left, [&](int i) { return i == left.front() || by_a.empty() || i != by_a.front(); });
+  const Index length = volume(axes, others, &Axis::extent);
+  add(Form::outer, false, others);
+  if (length < 4 * problem.lanes() && length % problem.lanes() != 0) add(Form::outer, false, left);
+  if (!left.empty() && 2 * axes[left.front()].extent < problem.lanes()) add(Form::outer, false, left);
   add(Form::outer, false, contiguous_part(axes, in_group(axes, by_a, Group::left), tensor_a));
   if (problem.pairs) return;
   if (size_of(Group::left) < size_of(Group::right) + (problem.swapped ? 1 : 0)) return;
@@ -155,7 +157,7 @@ Order Schedule::streamed_axes() const {
   const int streamed = 1 - *resident;
   const bool by_out = elements_of(problem, tensor_out) > elements_of(problem, streamed);
   const Order order = joined(problem.orders[by_out ? tensor_out : streamed], problem.orders[tensor_out]);
-  return in_group(problem.axes, order, streamed == tensor_a ? Group::left : Group::right);
+  return in_group(problem.axes, order, streamed_group(*resident));
 }
 
 Order Schedule::loop_order() const {

@@ -39,6 +39,9 @@ struct Problem {
 /// The loop of the micro-kernels that an axis belongs to.
 enum class Role : std::uint8_t { spot, row, term, batch };
 
+/// The group along which only the other operand moves.
+inline Group streamed_group(int resident) { return resident == tensor_a ? Group::right : Group::left; }
+
 struct Choices {
   std::array<bool, 2> packs{};
   /// Whether a block's sums go to a buffer and from there through a Writer.

@@ -25,8 +25,10 @@ Index parts_wanted(const Step& step, const Axes& axes, int threads) {
   const double smaller = std::min(elements(tensor_a), elements(tensor_b));
   const double larger = std::max(elements(tensor_a), elements(tensor_b));
   // Threads that share out the result instead would each read all of the smaller operand.
-  const bool shares = threads > 1 && (results * threads * 16 <= smaller ||
-                                      (results <= 1024.0 * threads && results * threads * 32 <= larger));
+  const auto batch = static_cast<double>(volume(
+      axes, only(all_axes(axes), [&](int i) { return axes[i].group == Group::batch; }), &Axis::extent));
+  const bool shares = (batch < 4 * threads && results * threads * 16 <= smaller) ||
+                      (results <= 1024.0 * threads && results * threads * 32 <= larger);
   double parts = shares ? threads : 1;
   if (terms > long_sum && !is_integer(step.input))
     parts *= std::ceil(std::sqrt(terms / long_sum) * 2 / parts);

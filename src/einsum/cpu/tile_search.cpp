@@ -194,6 +194,9 @@ void choose_blocks(Schedule& schedule) {
     for (const int index : order) {
       Axis& axis = axes[index];
       if (run * axis.block >= long_run_bytes) break;
+      // A block that was wider than the resident tile would have it replaced again and again.
+      if (axis.tile < axis.extent && schedule.resident && axis.group != streamed_group(*schedule.resident))
+        break;
       const auto growth = static_cast<double>(ceil_div(long_run_bytes, run * axis.block));
       if (!widen(axis, std::min(stage_bytes() * growth * 1.5, limit * 1.25))) break;
       run *= axis.block;

@@ -71,15 +71,32 @@ class Scale {
   T imaginary_;
 };
 
+template <bool bypass_cache>
+TOLVA_INLINE void copy_line(std::byte* target, const std::byte* source) {
+  TOLVA_UNROLL for (int at = 0; at < line_bytes; at += vector_bytes) {
+    const Vec<std::uint32_t> value = cpu::load(as<std::uint32_t>(source + at));
+#ifdef __AVX512F__
+    if constexpr (bypass_cache) _mm512_stream_si512(as<__m512i>(target + at), (__m512i)value);
+#elif defined(__AVX2__)
+    if constexpr (bypass_cache) _mm256_stream_si256(as<__m256i>(target + at), (__m256i)value);
+#elif defined(__x86_64__)
+    if constexpr (bypass_cache) _mm_stream_si128(as<__m128i>(target + at), (__m128i)value);
+#endif
+    // Arm cores stop allocating lines by themselves once they see whole ones being written.
+    if constexpr (!bypass_cache || cpu::compiled_isa == cpu::Isa::neon)
+      cpu::store(as<std::uint32_t>(target + at), value);
+  }
+}
+
 TOLVA_INLINE void prefetch(const std::byte* base, std::int32_t units) {
   __builtin_prefetch(base + Index{units} * Lookahead::unit, 0, 2);
 }
 
-TOLVA_INLINE void step(Lookahead& ahead) {
+TOLVA_INLINE void fetch_some(Lookahead& ahead, int lines) {
   if (ahead.count == 0) return;
   Lookahead::Region& region = ahead.regions[ahead.count - 1];
   const std::int32_t* line = region.next;
-  const std::int32_t* const stop = std::min(line + ahead.lines_per_step, region.end);
+  const std::int32_t* const stop = std::min(line + lines, region.end);
   _Pragma("GCC unroll 1") for (; line != stop; ++line) prefetch(region.base, *line);
   region.next = stop;
   if (stop == region.end) --ahead.count;

@@ -43,7 +43,8 @@ void Writer::choose_tiles(const Options& options, bool casts_arguments) {
   const bool transposes = !source_order.empty() && source_order != order_;
   const cpu::CacheSizes& caches = cpu::cache_sizes();
   const std::size_t wanted = options.source_is_cold && transposes ? caches.level2 / 8 : caches.level1 / 2;
-  const Index capacity = static_cast<Index>(std::min(wanted, options.scratch_limit) / buffers_) /
+  const Index capacity = static_cast<Index>(std::min(wanted / std::max<std::size_t>(buffers_ - 1, 1),
+                                                     options.scratch_limit / buffers_)) /
                          element_bytes / buffer_quantum * buffer_quantum;
   std::vector<Index> nominal(axes_.size(), 1);
   for (;;) {
@@ -89,6 +90,9 @@ Writer::Writer(const Step& step, Axes axes, const Options& options)
 
   walk_ = Walk(axes_, options.source_is_cold ? memory_order(axes_, tensor_a) : order_, &Axis::tile);
   source_ = gather_of(tensor_a, source_type_);
+  const Spans own = dense_spans(axes_, order_, tensor_a, 1, 1);
+  works_in_source_ = !options.source_is_cold &&
+                     std::ranges::all_of(own, [](const Span& span) { return span.from == span.to; });
   if (step.reads_out) old_values_ = gather_of(tensor_out, output_);
   for (int i = 0; i < std::ssize(step.extras); ++i) {
     const Extra& extra = step.extras[i];
@@ -122,19 +126,23 @@ std::string Writer::describe() const {
 }
 
 void Writer::apply_epilogue(const Box& tile, const Place& place, const StepArguments& arguments,
-                            std::byte* values, Index count, std::byte* scratch) const {
+                            std::byte* values, Index count, std::byte* scratch, Loaded& loaded) const {
   std::byte* const spare = values == scratch ? scratch + buffer_bytes_ : scratch;
   const auto apply = [&]<class T>() {
     std::array<const T*, max_extras> tensors{};
     for (std::size_t i = 0; i < epilogue_arguments_.size(); ++i) {
       const Input& input = epilogue_arguments_[i];
       std::byte* const buffer = scratch + (2 + i) * buffer_bytes_;
-      const bool casts = needs_cast(input.type, output_);
-      input.gather.run(
-          tile.size.data(),
-          element(arguments.extra[input.extra], place.offsets[first_extra + input.extra], input.type),
-          casts ? spare : buffer);
-      if (casts) cast(input.type, output_, spare, buffer, count);
+      const std::byte* source =
+          element(arguments.extra[input.extra], place.offsets[first_extra + input.extra], input.type);
+      // A bias is often the same for one tile after another. Only whole tiles are sure to have one shape.
+      const bool whole =
+          std::ranges::all_of(order_, [&](int axis) { return tile.size[axis] == axes_[axis].tile; });
+      if (std::exchange(loaded[i], whole ? source : nullptr) != source) {
+        const bool casts = needs_cast(input.type, output_);
+        input.gather.run(tile.size.data(), source, casts ? spare : buffer);
+        if (casts) cast(input.type, output_, spare, buffer, count);
+      }
       tensors[i] = reinterpret_cast<const T*>(buffer);
     }
     epilogue_->apply(reinterpret_cast<T*>(values), count, tensors.data(), arguments.epilogue_scalars.data());
@@ -144,7 +152,7 @@ void Writer::apply_epilogue(const Box& tile, const Place& place, const StepArgum
 
 /// Gives the buffer that holds the tile's final values. A smaller tile leaves holes, which are computed too.
 std::byte* Writer::compute(const Box& tile, const Place& place, const StepArguments& arguments,
-                           std::byte* scratch) const {
+                           std::byte* scratch, Loaded& loaded) const {
   const Kernels& kernel = kernels();
   const Index* sizes = tile.size.data();
   Index count = 1;
@@ -155,7 +163,11 @@ std::byte* Writer::compute(const Box& tile, const Place& place, const StepArgume
   }
   std::byte* values = scratch;
   std::byte* spare = scratch + buffer_bytes_;
-  source_->run(sizes, place.source, values);
+  if (works_in_source_ && count % buffer_quantum == 0) {
+    values = const_cast<std::byte*>(place.source);
+  } else {
+    source_->run(sizes, place.source, values);
+  }
   if (conjugate_) kernel.conjugate(source_type_, values, count);
   for (const Input& factor : factors_) {
     factor.gather.run(
@@ -174,7 +186,7 @@ std::byte* Writer::compute(const Box& tile, const Place& place, const StepArgume
     kernel.combine(accumulator_type(output_), values, accumulates ? spare : nullptr, count, arguments.alpha,
                    arguments.beta);
   }
-  if (epilogue_ != nullptr) apply_epilogue(tile, place, arguments, values, count, scratch);
+  if (epilogue_ != nullptr) apply_epilogue(tile, place, arguments, values, count, scratch, loaded);
   if (item_size(output_) < word_bytes) kernel.narrow(output_, values, count);
   return values;
 }
@@ -195,8 +207,7 @@ Writer::Job::~Job() {
 
 void Writer::Job::start(const Box& box, Index begin, Index end, const std::byte* source) {
   finish();
-  std::copy_n(box.start.begin(), writer_.axes_.size(), box_.start.begin());
-  std::copy_n(box.size.begin(), writer_.axes_.size(), box_.size.begin());
+  copy_box(writer_.axes_, box, box_);
   first_ = source;
   origin_ = offsets_of(writer_.axes_, box)[tensor_a];
   tiles_left_ = end - begin;
@@ -215,7 +226,7 @@ bool Writer::Job::next_runs() {
     if (tiles_left_ == 0) return false;
     in_tile_ = true;
     const int out_bytes = item_size(writer_.output_);
-    values_ = unchanged_ ? next_.source : writer_.compute(next_tile_, next_, arguments_, scratch_);
+    values_ = unchanged_ ? next_.source : writer_.compute(next_tile_, next_, arguments_, scratch_, loaded_);
     out_ = static_cast<std::byte*>(arguments_.out) + next_.offsets[tensor_out] * out_bytes;
     std::copy_n(next_tile_.size.begin(), writer_.axes_.size(), sizes_.begin());
     run_bytes = writer_.run_.length(sizes_.data()) * out_bytes;

@@ -42,12 +42,15 @@ class Writer {
     PerTensor offsets;
   };
 
+  /// Where the tile in the buffer of each of the epilogue's arguments came from.
+  using Loaded = std::array<const std::byte*, max_extras>;
+
   void choose_tiles(const Options& options, bool casts_arguments);
   Gather gather_of(int tensor, DType type) const;
-  std::byte* compute(const Box& tile, const Place& place, const StepArguments& arguments,
-                     std::byte* scratch) const;
+  std::byte* compute(const Box& tile, const Place& place, const StepArguments& arguments, std::byte* scratch,
+                     Loaded& loaded) const;
   void apply_epilogue(const Box& tile, const Place& place, const StepArguments& arguments, std::byte* values,
-                      Index count, std::byte* scratch) const;
+                      Index count, std::byte* scratch, Loaded& loaded) const;
 
   Axes axes_;
   Order order_;  ///< Of the result, and so of the buffers.
@@ -55,6 +58,8 @@ class Writer {
   DType output_;
   bool conjugate_;
   bool bypass_cache_;
+  bool works_in_source_ =
+      false;  ///< Whether a tile of the source, which may be overwritten, is a buffer already.
   std::size_t buffers_ = 1;
   std::size_t buffer_bytes_ = 0;
   Walk walk_;
@@ -98,6 +103,7 @@ class Writer::Job : public Backlog {
   Index tiles_left_ = 0;
   Box next_tile_;
   Place next_{};
+  Loaded loaded_{};
   bool in_tile_ = false;
   std::array<Index, max_axes> sizes_;
   Nest::Position position_;
