@@ -203,7 +203,8 @@ std::string ContractionPlan::describe() const {
                 ", tile m ", sizes(Group::left), " n ", sizes(Group::right), " k ", sizes(Group::sum),
                 " batch ", sizes(Group::batch), operand(tensor_a), problem_.unary ? "" : operand(tensor_b),
                 writer_ ? concat(", staged in blocks of ",
-                                 format_sizes(axes, problem_.orders[tensor_out], &Axis::block))
+                                 format_sizes(axes, problem_.orders[tensor_out], &Axis::block),
+                                 problem_.bypass_cache ? " with streaming stores" : "")
                         : "",
                 ", ", team_.threads, team_.threads == 1 ? " thread" : " threads");
 }

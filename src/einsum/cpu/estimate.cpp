@@ -16,7 +16,7 @@ constexpr double cycles_per_register_tile = 50;
 /// Starting a run of neighbouring lines costs as much as moving this many bytes.
 constexpr double bytes_per_run = 160;
 /// Bounds on the tables of a tile, by Role, and on the ragged axes in each, which double it.
-constexpr std::array<double, 4> most_entries = {768, 1024, 384, 512};
+constexpr std::array<double, 4> most_entries = {512, 1024, 384, 512};
 constexpr int most_ragged_axes = 3;
 
 double bytes_per_cycle(double working_set) {

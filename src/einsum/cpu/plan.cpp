@@ -11,7 +11,13 @@ std::vector<StepPlanPtr> on_cpu::plan_whole_sum(const Step& step, int threads, i
     if (count > 1) plans.push_back(plan_permutation(step, threads, !outgrows_cache(step)));
     return plans;
   }
-  for (Schedule& schedule : schedules_for(step, threads)) {
+  std::vector<Schedule> schedules = schedules_for(step, threads);
+  if (count > 1 && !schedules.empty() && schedules.front().staged) {
+    // Whether streaming stores pay depends on what else is in the cache, which only a trial can tell.
+    schedules.insert(schedules.begin() + 1, Schedule(schedules.front()));
+    schedules[1].problem.bypass_cache = !schedules[1].problem.bypass_cache;
+  }
+  for (Schedule& schedule : schedules) {
     if (std::ssize(plans) < count) plans.push_back(plan_contraction(step, std::move(schedule)));
   }
   return plans;

@@ -12,6 +12,8 @@ namespace {
 /// Buffer kernels and casts go on to the end of a cache line of the narrowest type.
 constexpr Index buffer_quantum = line_bytes / word_bytes;
 
+constexpr Index longest_useful_run = 16 << 10;
+
 const std::byte* element(const void* base, Index offset, DType type) {
   return static_cast<const std::byte*>(base) + offset * item_size(type);
 }
@@ -52,7 +54,7 @@ void Writer::choose_tiles(const Options& options, bool casts_arguments) {
     const auto [out_axis, out_run] = frontier(axes_, order_);
     const bool source_first = source_run < out_run && (options.source_is_cold || source_run < buffer_quantum);
     const int index = source_first ? source_axis : out_axis;
-    if (index < 0) break;
+    if (index < 0 || std::min(source_run, out_run) * element_bytes >= longest_useful_run) break;
     Axis& axis = axes_[index];
     const Index room = capacity / (volume(axes_, order_, &Axis::tile) / axis.tile);
     nominal[index] *= 2;

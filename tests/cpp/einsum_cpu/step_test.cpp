@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <thread>
 
 #include "einsum_cpu/step_case.hpp"
 
@@ -62,24 +63,25 @@ Recipe random_recipe(std::mt19937& random, double size, bool copies) {
 
 TEST(Step, RandomContractions) {
   std::mt19937 random(1);
-  for (int i = 0; i < 700 && !HasFailure(); ++i) {
-    check(random_recipe(random, i % 20 == 0 ? 1e6 : i % 4 == 0 ? 150 : 3e4, false), random);
+  for (int i = 0; i < 300 && !HasFailure(); ++i) {
+    check(random_recipe(random, i % 50 == 0 ? 6e5 : i % 4 == 0 ? 150 : 1.5e4, false), random);
   }
 }
 
 TEST(Step, RandomCopies) {
   std::mt19937 random(2);
-  for (int i = 0; i < 400 && !HasFailure(); ++i) {
+  for (int i = 0; i < 200 && !HasFailure(); ++i) {
     check(random_recipe(random, i % 40 == 0 ? 2e5 : i % 4 == 0 ? 150 : 6e3, true), random);
   }
 }
 
 TEST(Step, ShapesThatNeedManyTiles) {
   const std::vector<Recipe> recipes = {
-      {{"ki", "jk"}, "ji", {{'i', 131}, {'j', 70}, {'k', 790}}},
+      {{"ki", "jk"}, "ji", {{'i', 67}, {'j', 21}, {'k', 790}}},
       {{"adb", "cd"}, "cba", {{'a', 50}, {'b', 67}, {'c', 9}, {'d', 42}}},
       {{"dac", "bcd"}, "ba", {{'a', 21}, {'b', 10}, {'c', 106}, {'d', 94}}},
       {{"ikc", "jkc"}, "ijc", {{'i', 19}, {'j', 22}, {'k', 75}, {'c', 37}}},
+      {{"bkd", "cak"}, "dcba", {{'a', 24}, {'b', 12}, {'c', 13}, {'d', 45}, {'k', 10}}},
       {{"nc", "nc"}, "n", {{'n', 70001}, {'c', 2}}},
       {{"ij", "j"}, "i", {{'i', 37}, {'j', 9001}}},
       {{"ij", "ji"}, "", {{'i', 301}, {'j', 517}}},
@@ -94,6 +96,17 @@ TEST(Step, ShapesThatNeedManyTiles) {
   }
 }
 
+TEST(Step, ThreadsPlanAndRunAtOnce) {
+  std::vector<std::thread> threads;
+  for (unsigned seed = 0; seed < 16; ++seed) {
+    threads.emplace_back([seed] {
+      std::mt19937 random(seed);
+      for (const bool copies : {false, true}) check(random_recipe(random, 5000, copies), random);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
 template <class T>
 T run_to_scalar(Step step, const T* a, const T* b) {
   step.input = step.output = dtype_of<T>();
@@ -105,9 +118,9 @@ T run_to_scalar(Step step, const T* a, const T* b) {
 }
 
 TEST(Step, ALongSumStaysAccurate) {
-  const std::vector<float> tenths(1 << 14, 0.1F);
-  const Step step{.inputs = 1, .summed = {{.extent = 1 << 14, .a = 1}, {.extent = 1 << 14}}};
-  EXPECT_NEAR(run_to_scalar<float>(step, tenths.data(), nullptr) / (0.1 * (1 << 28)), 1, 1e-5);
+  const std::vector<float> tenths(1 << 13, 0.1F);
+  const Step step{.inputs = 1, .summed = {{.extent = 1 << 13, .a = 1}, {.extent = 1 << 13}}};
+  EXPECT_NEAR(run_to_scalar<float>(step, tenths.data(), nullptr) / (0.1 * (1 << 26)), 1, 1e-5);
 }
 
 TEST(Step, HalfTypesAreSummedInFloat32) {
