@@ -97,12 +97,14 @@ def run_mixed(
 ) -> Array:
     """All in the core, with the epilogue fused."""
     call = mixed.call
-    parsed, views, *rest = mixed.native_arguments(equation, options)
+    parsed, views, settled, matrices, epilogue = mixed.native_arguments(equation, options)
     outlines = list(views)
     for index, pattern in mixed.patterns.items():
         outlines[index] = View(0, "bool", call.device, pattern.shape, (0, 0))
     result = call.result(parsed.shape(outlines), options.dtype or call.dtype)
-    native.run_mixed(parsed, views, *rest, call.view(result), alpha, beta, call.context())
+    native.run_mixed(
+        parsed, views, settled, matrices, epilogue, call.view(result), alpha, beta, call.context()
+    )
     return call.finish(result)
 
 
