@@ -20,7 +20,7 @@ const NOT_STRIDED = Any[A -> view(A, [3, 1], :, 2), A -> vec(view(A, 1:3, :, 1))
     @testset "wrapper $index" for (index, wrap) in enumerate([STRIDED; NOT_STRIDED])
         A = randn(ComplexF64, 4, 6, 5)
         V = wrap(A)
-        @test (Tolva.readable(V).owner === A) == (index <= length(STRIDED))
+        @test Base.mightalias(Tolva.readable(V).owner, A) == (index <= length(STRIDED))
         @test einsum("...", V) == collect(V)
 
         # As a result: the view gets the values, and the rest of its parent stays.
