@@ -26,7 +26,7 @@ std::string name_of(Role role) { return role.index < 0 ? role.name : concat(role
 void copy_text(std::string_view text, char* buffer, std::size_t capacity) noexcept {
   std::size_t length = std::min(text.size(), capacity - 1);
   while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
-  std::copy_n(text.data(), length, buffer);
+  text.copy(buffer, length);
   buffer[length] = '\0';
 }
 
