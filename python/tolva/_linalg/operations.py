@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tolva import _core
 from tolva._arrays import Array, Call
+from tolva._core import linalg as core
 
 #: The shape and type of each result.
 Results = list[tuple[Sequence[int], str]]
@@ -28,7 +28,7 @@ class Operation:
 
     def run(self, call: Call, *options: Any) -> tuple[Array, ...]:
         results = [call.empty(*result) for result in self.results(call.dtype, *call.operands, *options)]
-        getattr(_core.linalg, self.name)(*call.views(), *map(call.view, results), *options, call.context())
+        getattr(core, self.name)(*call.views(), *map(call.view, results), *options, call.context())
         return tuple(map(call.finish, results))
 
 
