@@ -175,7 +175,7 @@ def _first_calls(bench: Bench) -> None:
         for name, shape in bench.suite("first-call", "the first call, with an empty cache", cases):
             if len(shape) == 1 or bench.has_torch:
                 forward, *backward = process.submit(_first_call, shape, bench.options.device, cache).result()
-                notes = {"then the first backward pass": format_seconds(seconds) for seconds in backward}
+                notes = {"then the first backward pass": format_seconds(backward[0])} if backward else {}
                 bench.add(Row(name, forward, notes=notes))
 
 

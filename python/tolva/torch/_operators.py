@@ -8,6 +8,7 @@ An operation is three layers, each skipped when it has nothing to do:
 """
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
@@ -20,6 +21,8 @@ from torch.autograd import forward_ad
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MAX_OLD_VMAP_LEVEL = 8
 _library = torch.library.Library("tolva", "FRAGMENT")
+# torch asks inspect where each operator was registered, which else spends 50 ms searching all modules.
+inspect.modulesbyfile[__file__] = __name__
 
 
 def _tensors(arguments: Iterable[Any]) -> list[Tensor]:
