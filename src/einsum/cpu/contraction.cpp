@@ -35,7 +35,7 @@ void pace(Lookahead& ahead, const ProductJob& job) {
   Index lines = 0;
   for (const Lookahead::Region& region : std::span(ahead.regions).first(ahead.count))
     lines += region.end - region.next;
-  const Index steps = register_tiles(job) * ceil_div<Index>(std::ssize(job.terms), terms_per_step);
+  const Index steps = register_tiles(job) * ceil_div<Index>(std::ssize(job.terms), kernels().terms_per_step);
   ahead.lines_per_step = static_cast<int>(ceil_div(lines, steps));
 }
 
@@ -182,7 +182,8 @@ void ContractionPlan::pace_kernels() {
   job_.backlog_lines = ceil_div(bytes, line_bytes * register_tiles(job) * tiles_.count(block));
   if (problem_.bypass_cache) {
     backlog_bytes_per_step_ =
-        line_bytes * ceil_div(job_.backlog_lines, ceil_div<Index>(std::ssize(job.terms), terms_per_step));
+        line_bytes *
+        ceil_div(job_.backlog_lines, ceil_div<Index>(std::ssize(job.terms), kernels().terms_per_step));
   }
 }
 

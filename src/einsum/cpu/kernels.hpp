@@ -210,14 +210,13 @@ struct ProductJob {
   decltype(MoveKernels::drain) drain;
 };
 
-/// A product takes a step of its lookahead once per register tile and this many terms.
-inline constexpr int terms_per_step = 8;
-
 using ProductKernel = void (*)(const ProductJob&);
 
 struct ProductKernels {
   int spots;
   int rows;
+  /// A product takes a step of its lookahead once per register tile and this many terms.
+  int terms_per_step;
   /// `type` is an accumulator type, or bfloat16 for words that hold two terms each.
   ProductKernel (*find)(DType type, Form form);
 };

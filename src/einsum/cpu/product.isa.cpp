@@ -8,6 +8,8 @@ constexpr bool is_avx512 = cpu::compiled_isa == cpu::Isa::avx512;
 constexpr int tile_spots = cpu::vector_registers == 32 ? 3 : 2;
 constexpr int tile_rows = cpu::vector_registers == 32 ? 8 : 6;
 
+constexpr int terms_per_step = is_avx512 ? 8 : 32;  // Some 200 cycles.
+
 enum class Lanes : std::uint8_t { plain, complex, bfloat16_pairs };
 
 /// One batch's operands, and the rows of a register tile.
@@ -401,7 +403,7 @@ ProductKernel find(DType type, Form form) {
 
 template <>
 const ProductKernels& product_kernels<cpu::compiled_isa>() {
-  static constexpr ProductKernels table{tile_spots, tile_rows, find};
+  static constexpr ProductKernels table{tile_spots, tile_rows, terms_per_step, find};
   return table;
 }
 
