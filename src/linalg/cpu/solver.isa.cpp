@@ -13,7 +13,7 @@ class Group {
  public:
   using R = Real<T>;
   using Lane = LaneOf<R>;
-  static constexpr int lanes = sizeof(R) / sizeof(Lane);
+  static constexpr int lanes = has_lanes<R> ? cpu::lanes<Lane> : 1;
   static constexpr int parts = is_pair<T> ? 2 : 1;
 
   Group(const Problem& problem, const Slot<T>& slot, Index first, Index end)

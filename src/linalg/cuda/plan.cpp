@@ -114,15 +114,17 @@ void place(const Form& form, const cuda::DeviceInfo& device, Config& config, Gpu
 }
 
 /// How many threads of teams the registers of a multiprocessor must hold.
-int resident_threads(const Form& form) {
+int resident_threads(const Form& form, const cuda::DeviceInfo& device) {
   const int size = item_size(form.types.compute());
+  // Before 8.0 the same code needs more registers, and shared memory would hold no more teams anyway.
+  if (device.arch < 80) return 512;
   return form.columns > 64 || size > 8 ? 512 : size == 8 ? 768 : 1024;
 }
 
 /// The block size that keeps the most matrices on a multiprocessor. Of equals the larger is better, since the
 /// recurrences of a block share a warp.
 void choose_block(const Form& form, const cuda::DeviceInfo& device, GpuPlan& plan) {
-  const int threads = std::min(device.threads_per_multiprocessor, resident_threads(form));
+  const int threads = std::min(device.threads_per_multiprocessor, resident_threads(form, device));
   const int step = fewest_matrices(plan.team);
   const int most = std::max(step, block_threads / plan.team);
   int best = 0;
@@ -141,7 +143,8 @@ void choose_block(const Form& form, const cuda::DeviceInfo& device, GpuPlan& pla
   }
 }
 
-cuda::KernelSource write_source(const Form& form, const Config& config, const GpuPlan& plan) {
+cuda::KernelSource write_source(const Form& form, const Config& config, const GpuPlan& plan,
+                                const cuda::DeviceInfo& device) {
   const bool alone = config.team == 1;
   const auto constant = [](std::string_view name, Index value) {
     return concat("  static constexpr int ", name, " = ", value, ";\n");
@@ -165,7 +168,7 @@ cuda::KernelSource write_source(const Form& form, const Config& config, const Gp
       constant("x_width", config.x_width), constant("y_width", config.y_width), "};\n");
   // The bounds are those of the whole width, so that they do not split it among several kernels.
   const int threads = alone ? lone_threads : std::max(block_threads, config.team);
-  const int blocks = alone || !config.x_shared ? 1 : std::max(1, resident_threads(form) / threads);
+  const int blocks = alone || !config.x_shared ? 1 : std::max(1, resident_threads(form, device) / threads);
   text += concat("TOLVA_KERNEL(", entry, ", SolverParams, ", threads, ", ", blocks,
                  ") { solve_block<Config>(params); }\n");
   return {std::move(entry), std::move(text)};
@@ -190,7 +193,7 @@ GpuPlan plan_gpu(const Form& form, const cuda::DeviceInfo& device) {
     place(form, device, config, plan);
     choose_block(form, device, plan);
   }
-  plan.source = write_source(form, config, plan);
+  plan.source = write_source(form, config, plan, device);
   return plan;
 }
 
