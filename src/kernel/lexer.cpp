@@ -11,6 +11,8 @@ namespace tolva::detail::kernel {
 namespace {
 
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+/// Source copied from a web page has these, and they look like any other space.
+constexpr std::string_view no_break_space = "\xc2\xa0";
 constexpr std::size_t excerpt_reach = 60;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -103,7 +105,9 @@ void Lexer::skip_space_and_comments() {
   while (true) {
     position_ = std::min(source_.size(), source_.find_first_not_of(" \t\r\n\f\v", position_));
     const std::string_view rest = source_.substr(position_);
-    if (rest.starts_with("//")) {
+    if (rest.starts_with(no_break_space)) {
+      position_ += no_break_space.size();
+    } else if (rest.starts_with("//")) {
       position_ += std::min(rest.size(), rest.find_first_of("\r\n"));
     } else if (rest.starts_with("/*")) {
       const std::size_t close = rest.find("*/", 2);
