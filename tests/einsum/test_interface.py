@@ -161,3 +161,13 @@ def test_a_forked_child_goes_on_computing():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "number", "dtype"),
+    [("float16", 1e5, "float32"), ("float32", 0.1, "float64"), ("int8", 300, "int32")],
+)
+def test_a_number_is_not_rounded_on_its_way_to_dtype(source, number, dtype):
+    arguments = "i,->i", np.ones(1, source), number
+    assert tolva.einsum(*arguments, dtype=dtype).item() == number
+    assert tolva.plan(*arguments, dtype=dtype)(*arguments[1:]).item() == number

@@ -228,3 +228,9 @@ def test_repeated_calls_notice_what_has_changed(random):
     assert_close(*(torch.autograd.grad(y.sum(), a) for y in (spikes, torch_lif(a, 2 + index, 0.125)[0])))
     with pytest.raises(TypeError, match="only dense tensors"):
         SWISH(x.to_sparse(), beta)
+
+
+def test_lists_keep_the_compute_type_beside_half_inputs(torch_device):
+    decay = tolva.scan("v = a * v + x;", "x", "a", "v")
+    x = torch.zeros(10, 1, dtype=torch.float16, device=torch_device)
+    assert decay(x, a=[0.9001], v=[1e5]).item() == pytest.approx(1e5 * 0.9001**10, rel=1e-5)

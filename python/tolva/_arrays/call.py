@@ -99,11 +99,13 @@ def gather(
     *,
     names: Sequence[str] | None = None,
     keep_numbers: bool = False,
+    widen_to: str | None = None,
 ) -> Call:
     """Finds the library, device and type of a call, and converts the operands to that library.
 
     Arrays keep their types, and None stays None. Numbers become arrays of rank 0 in the promoted type, or
-    Python numbers with `keep_numbers`. `names` are what messages call the operands.
+    Python numbers with `keep_numbers`. Where `widen_to` is the wider type they take that, so that they
+    are not rounded on their way to it. `names` are what messages call the operands.
     """
     values = [*operands, out]
     owners = [library_of(value) for value in values]
@@ -150,7 +152,8 @@ def gather(
     dtype = _promote(operation, library, arrays, weak.values())
     for index in weak:
         if not keep_numbers or isinstance(values[index], np.ndarray):
-            values[index] = library.from_numpy(_cast(operation, values[index], dtype), device)
+            wide = max(dtype, widen_to or dtype, key=lambda name: (KINDS[name], ITEM_SIZES[name]))
+            values[index] = library.from_numpy(_cast(operation, values[index], wide), device)
     return Call(operation, library, device, dtype, values[:-1], out)
 
 

@@ -70,8 +70,9 @@ def einsum(
     options = check_options(dtype, optimize, memory_limit, precision)
     factors = check_factors(alpha, beta, out)
     if epilogue is not None or any(map(mixed.is_sparse, arrays)):
-        return mixed.contract_mixed(mixed.gather_mixed(arrays, out, epilogue), equation, options, *factors)
-    return contract(gather("einsum", arrays, out), equation, options, *factors)
+        parts = mixed.gather_mixed(arrays, out, epilogue, options.dtype)
+        return mixed.contract_mixed(parts, equation, options, *factors)
+    return contract(gather("einsum", arrays, out, widen_to=options.dtype), equation, options, *factors)
 
 
 @traceable

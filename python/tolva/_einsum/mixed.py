@@ -63,7 +63,7 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "nnz")
 
 
-def gather_mixed(operands: Sequence[Any], out: Array, epilogue: Any) -> Mixed:
+def gather_mixed(operands: Sequence[Any], out: Array, epilogue: Any, dtype: str | None = None) -> Mixed:
     arrays, patterns = list(operands), {}
     if sparse := [index for index, operand in enumerate(operands) if is_sparse(operand)]:
         from tolva.sparse._functions import sparse_operand
@@ -72,7 +72,7 @@ def gather_mixed(operands: Sequence[Any], out: Array, epilogue: Any) -> Mixed:
         for index in sparse:
             matrix = sparse_operand("einsum", operands[index])
             arrays[index], patterns[index] = matrix._data_beside(dense), matrix._pattern
-    call, bound = gather("einsum", arrays, out), resolve(epilogue, "einsum")
+    call, bound = gather("einsum", arrays, out, widen_to=dtype), resolve(epilogue, "einsum")
     if bound is not None and bound.arguments:
         # The epilogue's arrays may decide the library, but have no say in the type.
         names = [*(f"operand {index}" for index in range(len(arrays))), *bound.kernel.inputs[1:]]

@@ -122,7 +122,8 @@ class Plan:
             if quick is not None and (result := quick(self._native, operands, out)) is not None:
                 return result
         equation = self._equation if isinstance(self._equation, str) else "," * (len(self._layouts) - 1)
-        parts = mixed.gather_mixed(split_arguments(equation, operands)[1], out, self._epilogue)
+        arrays = split_arguments(equation, operands)[1]
+        parts = mixed.gather_mixed(arrays, out, self._epilogue, self._options.dtype)
         self._check(parts)
         alpha, beta = check_factors(
             self._alpha if alpha is None else alpha, self._beta if beta is None else beta, out
@@ -219,7 +220,7 @@ def plan(
     """
     equation, arrays = split_arguments(equation, operands)
     options = check_options(dtype, optimize, memory_limit, precision, autotune)
-    parts = mixed.gather_mixed(arrays, None, epilogue)
+    parts = mixed.gather_mixed(arrays, None, epilogue, options.dtype)
     call = parts.call
     if call.is_torch and options.precision is None:
         from tolva.torch import _einsum

@@ -41,12 +41,18 @@ def by_name(
     return [*given, *[named[name] for name in rest]]
 
 
-def gather_arguments(operation: str, names: Sequence[str], values: Sequence[Any], out: Array = None) -> Call:
+def gather_arguments(
+    operation: str,
+    names: Sequence[str],
+    values: Sequence[Any],
+    out: Array = None,
+    widen_to: str | None = None,
+) -> Call:
     """A call whose operands are real arrays and floats."""
     if torch := sys.modules.get("torch"):
         # The compiler makes a number symbolic once it has seen it change. Using its value pins it again.
         values = [float(v) if isinstance(v, (torch.SymFloat, torch.SymInt)) else v for v in values]
-    call = gather(operation, values, out, names=names, keep_numbers=True)
+    call = gather(operation, values, out, names=names, keep_numbers=True, widen_to=widen_to)
     for index, value in enumerate(call.operands):
         if value is None or isinstance(value, complex):
             raise TypeError(

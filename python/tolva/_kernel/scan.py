@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tolva._arrays import Array, Call, dtype_name, traceable
+from tolva._arrays import Array, Call, dtype_name, library_of, traceable
 from tolva._core import kernel
 from tolva._kernel import definition, operands
 from tolva._kernel.operands import Argument, Layout
@@ -168,7 +168,9 @@ def call_scan(key: str, arguments: Sequence[Argument], out: Any, final: bool) ->
         return operands.one_or_tuple(quick)
     scan = native(key)
     outs = None if out is None else operands.read_out(OPERATION, out, scan.outputs + scan.states)
-    call = operands.gather_arguments(OPERATION, scan.names, arguments, outs and outs[0])
+    # A list for a param or a state must not be rounded to the half type of the inputs.
+    widen_to = "float32" if all(map(library_of, arguments[: scan.inputs])) else None
+    call = operands.gather_arguments(OPERATION, scan.names, arguments, outs and outs[0], widen_to)
     inputs = call.operands[: scan.inputs]
     for name, value in zip(scan.names, inputs, strict=False):
         if type(value) is float or value.ndim == 0:
