@@ -257,3 +257,10 @@ def test_the_names_of_the_cutensor_sample(torch_device):
     assert_close(EinsumFunction.apply("ij->ji", a), a.T)
     assert_close(Einsum("ij->ji")(a), a.T)
     assert_close(EinsumGeneral("ij,jk,kl", a, b, a, optimize="greedy"), a @ b @ a)
+
+
+@pytest.mark.parametrize(("value", "alpha"), [(2.0**14, 2.0**-26), (2.0**-10, 2.0**17)])
+def test_alpha_is_not_rounded_to_half_in_a_gradient(torch_device, value, alpha):
+    x = torch.full((2,), value, dtype=torch.float16, device=torch_device, requires_grad=True)
+    tolva.einsum("i,i->", x, x.detach(), alpha=alpha).backward()
+    assert x.grad.tolist() == [value * alpha] * 2

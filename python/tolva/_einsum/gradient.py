@@ -37,8 +37,12 @@ def gradient(
     shape: Sequence[Any],
     index: int,
     result_gradient: Array,
+    scaled: Callable[[Terms, Sequence[Array]], Array] | None = None,
 ) -> Array:
-    """The gradient of operand `index`, which has `shape`. That operand itself is not used."""
+    """The gradient of operand `index`, which has `shape`. That operand itself is not used.
+
+    `scaled` is a contraction that also applies a factor, before it rounds.
+    """
     term = terms.inputs[index]
     others = [i for i in range(len(operands)) if i != index]
     inputs = adjoint_inputs(terms, index)
@@ -48,7 +52,7 @@ def gradient(
     # The sum runs over a label along which the operand was broadcast, and a label that only it has is absent.
     kept = "".join(label for label, extent in extents.items() if label in elsewhere and extent != 1)
     arrays = [result_gradient, *(framework.conjugate(operands[i]) for i in others)]
-    result = framework.contract(Terms(inputs, kept), arrays)
+    result = (scaled or framework.contract)(Terms(inputs, kept), arrays)
     for axis, label in enumerate(extents):
         if label not in kept:
             result = framework.add_axis(result, axis)

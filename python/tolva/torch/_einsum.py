@@ -135,14 +135,16 @@ def gradients(
     shapes: Sequence[Any],
     needs: Sequence[bool],
     grad: Tensor,
+    alpha: complex = 1,
 ) -> list[Tensor | None]:
     if len(tensors) > 2:
         options = options._replace(search="greedy" if options.search == "greedy" else "auto", path=None)
     framework = Framework(
         functools.partial(contract, options=options), Tensor.conj, Tensor.unsqueeze, Tensor.expand
     )
+    scaled = functools.partial(contract, options=options, alpha=alpha)
     return [
-        gradient(framework, terms, tensors, shapes[index], index, grad) if is_needed else None
+        gradient(framework, terms, tensors, shapes[index], index, grad, scaled) if is_needed else None
         for index, is_needed in enumerate(needs)
     ]
 
@@ -185,9 +187,8 @@ class Contraction(torch.autograd.Function):
         problem, needs = ctx.problem, ctx.needs_input_grad[1:]
         if grad is None:
             return (None,) * (1 + len(needs))
-        if problem.alpha != 1:
-            grad = grad * problem.alpha.conjugate()
-        results = gradients(problem.terms, problem.options, ctx.saved_tensors, ctx.shapes, needs, grad)
+        alpha = problem.alpha.conjugate() if isinstance(problem.alpha, complex) else problem.alpha
+        results = gradients(problem.terms, problem.options, ctx.saved_tensors, ctx.shapes, needs, grad, alpha)
         pairs = zip(results, ctx.is_complex, strict=True)
         return None, *(
             result if result is None or is_complex else result.real for result, is_complex in pairs
