@@ -234,3 +234,9 @@ def test_lists_keep_the_compute_type_beside_half_inputs(torch_device):
     decay = tolva.scan("v = a * v + x;", "x", "a", "v")
     x = torch.zeros(10, 1, dtype=torch.float16, device=torch_device)
     assert decay(x, a=[0.9001], v=[1e5]).item() == pytest.approx(1e5 * 0.9001**10, rel=1e-5)
+
+
+def test_a_gradient_may_be_torchs_lazy_zeros(random):
+    x = random(3, 2)
+    for y in SWISH(x, 1.5), RNN(x, x, a=0.5)[0]:
+        assert_close(torch.autograd.grad(y.sgn().sum(), x)[0], torch.zeros_like(x))

@@ -32,8 +32,14 @@ def call_of(operation: str, tensors: Sequence[Tensor | None], numbers: Sequence[
 
 
 def resolved(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
-    """A gradient may come with torch's lazy negative bit."""
-    return [tensor if tensor is None else tensor.resolve_neg() for tensor in tensors]
+    """A gradient may come with torch's lazy negative bit, or as its lazy zeros, which have no memory."""
+    return [tensor if tensor is None else _resolve(tensor) for tensor in tensors]
+
+
+def _resolve(tensor: Tensor) -> Tensor:
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_neg()
 
 
 def broadcast_shapes(operation: str, shapes: Sequence[Sequence[int]]) -> torch.Size:
