@@ -264,3 +264,12 @@ def test_alpha_is_not_rounded_to_half_in_a_gradient(torch_device, value, alpha):
     x = torch.full((2,), value, dtype=torch.float16, device=torch_device, requires_grad=True)
     tolva.einsum("i,i->", x, x.detach(), alpha=alpha).backward()
     assert x.grad.tolist() == [value * alpha] * 2
+
+
+@pytest.mark.parametrize("numbers", [(1.5, 2.5, 3.5), (2, 3, 4)])
+def test_a_compiled_call_takes_a_number_that_changes(numbers):
+    torch.compiler.reset()
+    scale = torch.compile(lambda x, s: tolva.einsum("i,->i", x, s), fullgraph=True, backend="aot_eager")
+    x = torch.arange(3.0)
+    for number in numbers:
+        assert_close(scale(x, number), x * number)

@@ -166,6 +166,12 @@ def _convert(value: Any, library: Library, keep_numbers: bool) -> tuple[Any, str
     """A number or a NumPy array for what is no array, and its type if that counts only by its kind."""
     if isinstance(value, np.generic) and (keep_numbers or not library.has_numpy_rules):
         value = value.item()
+    if type(value) not in _NUMBER_TYPES and (torch := sys.modules.get("torch")):
+        # The compiler makes a number symbolic once it has seen it change. Using its value pins it again.
+        if isinstance(value, torch.SymFloat):
+            value = float(value)
+        elif isinstance(value, torch.SymInt):
+            value = int(value)
     if type(value) in _NUMBER_TYPES:
         return value, _NUMBER_TYPES[type(value)]
     array = np.asarray(value)

@@ -1,6 +1,5 @@
 """What element-wise kernels and scans share in taking arguments and making results."""
 
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,9 +48,6 @@ def gather_arguments(
     widen_to: str | None = None,
 ) -> Call:
     """A call whose operands are real arrays and floats."""
-    if torch := sys.modules.get("torch"):
-        # The compiler makes a number symbolic once it has seen it change. Using its value pins it again.
-        values = [float(v) if isinstance(v, (torch.SymFloat, torch.SymInt)) else v for v in values]
     call = gather(operation, values, out, names=names, keep_numbers=True, widen_to=widen_to)
     for index, value in enumerate(call.operands):
         if value is None or isinstance(value, complex):
