@@ -273,3 +273,10 @@ def test_a_compiled_call_takes_a_number_that_changes(numbers):
     x = torch.arange(3.0)
     for number in numbers:
         assert_close(scale(x, number), x * number)
+
+
+def test_numbers_join_bfloat16_without_ml_dtypes(torch_device, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    tolva._arrays.dtypes.numpy_dtype.cache_clear()
+    x = torch.ones(2, dtype=torch.bfloat16, device=torch_device)
+    assert_close(tolva.einsum("i,i,->i", x, [2, 2], 1.5), 3 * x)

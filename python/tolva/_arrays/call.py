@@ -153,7 +153,7 @@ def gather(
     for index in weak:
         if not keep_numbers or isinstance(values[index], np.ndarray):
             wide = max(dtype, widen_to or dtype, key=lambda name: (KINDS[name], ITEM_SIZES[name]))
-            values[index] = library.from_numpy(_cast(operation, values[index], wide), device)
+            values[index] = _to_array(operation, values[index], wide, library, device)
     return Call(operation, library, device, dtype, values[:-1], out)
 
 
@@ -191,6 +191,12 @@ def _promote(operation: str, library: Library, arrays: Sequence[Array], weak: It
     for name in weak:
         dtype = with_weak(dtype, library.default_dtype(name))
     return dtype
+
+
+def _to_array(operation: str, value: Any, dtype: str, library: Library, device: str) -> Array:
+    if dtype == "bfloat16" and library.name == "PyTorch":  # NumPy would need ml_dtypes, which torch does not.
+        return library.from_numpy(_cast(operation, value, "float32"), device).bfloat16()
+    return library.from_numpy(_cast(operation, value, dtype), device)
 
 
 def _cast(operation: str, value: Any, dtype: str) -> np.ndarray:
