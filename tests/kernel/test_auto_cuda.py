@@ -145,3 +145,14 @@ def test_a_slow_producer_on_a_side_stream(explicit):
         x += 3
         kernel((1,), (8,), py_dict, stream=cupy.cuda.Stream(non_blocking=True) if explicit else None)
         assert y.tolist() == [[6, 0]] * 8
+
+
+def test_a_character_literal_does_not_end_a_statement():
+    typer = CodeTyper(0)
+    typer.append("a = ';'; b = '('; c = 1;")
+    assert typer.codes == "\na = ';';\nb = '(';\nc = 1;\n"
+
+
+def test_one_prefix_is_not_read_as_its_letters():
+    assert startswiths("half2", "half")
+    assert not startswiths("float", "half")

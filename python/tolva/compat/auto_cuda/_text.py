@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 
-_PIECE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|[();]', re.DOTALL)
+_PIECE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[();]""", re.DOTALL)
 
 
-def startswiths(x: str, prefixes: Iterable[str]) -> bool:
+def startswiths(x: str, prefixes: str | Iterable[str]) -> bool:
     """Whether `x` starts with any of `prefixes`."""
-    return any(x.startswith(prefix) for prefix in prefixes)
+    return x.startswith(prefixes if isinstance(prefixes, str) else tuple(prefixes))
 
 
 def _statements(codes: str) -> Iterator[str]:
-    """Splits at each semicolon that is outside comments, strings and parentheses."""
+    """Splits at each semicolon that is outside comments, literals and parentheses."""
     start = depth = 0
     for piece in _PIECE.finditer(codes):
         depth += (piece[0] == "(") - (piece[0] == ")")
