@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 from backends import random_array, random_view
 from sparse_cases import Case, assert_close, gpu_kernel, random_case, widened
@@ -123,20 +122,6 @@ def test_rows_of_very_uneven_length(rng, backend, kernel, columns, inspected):
         results = [sparse.matmul(a, backend.array(x), backend.array(bias)) for _ in range(2)]
     assert_close(backend, results[0], case.scipy() @ widened(x) + bias, "float32")
     np.testing.assert_array_equal(*map(backend.numpy, results))
-
-
-@pytest.mark.parametrize("sides", [(130, 131), (27, 26, 25)])
-def test_a_stencil_with_rows_of_even_length(rng, backend, sides):
-    size, strides = np.prod(sides), np.cumprod([1, *sides[:-1]])
-    offsets = [0, *strides, *-strides]
-    source = scipy.sparse.diags_array(
-        list(rng.standard_normal((len(offsets), size))), offsets=offsets, shape=(size, size)
-    ).tocsr()
-    case = Case(source.data.astype(np.float32), source.indices, source.indptr, source.shape)
-    a, x = case.matrix(backend), random_array(rng, (size, 32), "float32")
-    with gpu_kernel("even"):
-        assert not backend.is_gpu or f"a stencil on a grid of ({sides[0]}, {sides[1]}," in a.explain(32)
-        assert_close(backend, a @ backend.array(x), case.scipy() @ widened(x), "float32")
 
 
 def test_large_enough_for_threads_and_tables(rng, backend):

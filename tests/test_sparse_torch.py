@@ -112,6 +112,16 @@ def test_compile_with_epilogues_out_arrays_and_changing_sizes(make):
         close(compiled(x, beta), model(x, beta))
 
 
+def test_compile_tells_the_sides_of_the_operator_apart(make):
+    a = make(grid=(4, 4))
+    x, dense = like(a, 4, 4), a.to_dense()
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda x: (a @ x, x @ a, a.T @ x, torch.matmul(a, x)), fullgraph=True, backend="aot_eager"
+    )
+    close(compiled(x), (dense @ x, x @ dense, dense.T @ x, dense @ x))
+
+
 def test_a_scipy_matrix_joins_torch(rng):
     case = random_case(rng, (3, 4), dtype="float64")
     x = torch.randn(4, 2, dtype=torch.float64, requires_grad=True)

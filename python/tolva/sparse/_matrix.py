@@ -14,6 +14,7 @@ from tolva._arrays.library import DEFAULT_CONTEXT
 from tolva._arrays.numpy import NUMPY
 from tolva.sparse import _dispatch
 from tolva.sparse._pattern import Pattern, inspect, owner_of, view_of
+from tolva.sparse._torch_protocol import TorchFunction
 
 _PICKLE_VERSION = 1
 _SMALL_RESULT_ROWS = 1 << 18
@@ -195,6 +196,18 @@ class Matrix:
         return _dispatch.multiply(
             "matmul", self._pattern.flipped(), self._data_beside(x), x, -1, None, None, None
         )
+
+    @TorchFunction
+    def __torch_function__(cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Answers for matrix products only."""
+        import torch
+
+        if function is torch.Tensor.__rmatmul__:
+            args = args[::-1]
+        elif function not in (torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__) or kwargs:
+            return NotImplemented
+        left, right = args
+        return left.__matmul__(right) if isinstance(left, Matrix) else right.__rmatmul__(left)
 
     def __repr__(self) -> str:
         kind = "CSR" if self.block is None else "BSR, blocks of {}x{}".format(*self.block)

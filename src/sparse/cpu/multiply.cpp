@@ -59,6 +59,8 @@ Plan make_plan(const Product& product, int threads) {
     plan.panels = ceil_div(params.extents[0], plan.width) * (params.columns / params.extents[0]);
   } else {
     plan.method = panel_bytes <= 2 * level2 ? Method::private_panels : Method::shared_panels;
+    // A panel should leave room in L2 for the matrix that streams past it.
+    if (panel_bytes > 0.6 * level2 && panel_bytes <= 2 * level2) plan.width /= 2;
     plan.panels = ceil_div(params.columns, plan.width);
   }
 
@@ -142,30 +144,28 @@ class Run {
     });
   }
 
-  // Parts start at whole windows where the inspector's tables are used, else at whole cache lines of `out`.
+  // Parts start at whole blocks, or at whole cache lines of `out`.
   std::int64_t start_of(std::int64_t part) const {
     if (part == plan_.parts) return product_.rows();
     const std::int64_t row =
         balanced_start(params_.a, product_.index.type, part, plan_.parts) * params_.a.block_rows;
-    const bool windowed =
-        plan_.method == Method::vectors && tables() != nullptr && tables()->row_order != nullptr;
-    const std::int64_t unit = windowed ? vector_tile_rows : params_.a.block_rows == 1 ? 16 : 1;
+    const std::int64_t unit = params_.a.block_rows == 1 ? 16 : 1;
     return std::min(product_.rows(), (row + unit / 2) / unit * unit);
   }
-
-  const CpuInspection* tables() const { return static_cast<const CpuInspection*>(product_.index.inspection); }
 
   void run_vector(std::int64_t column, const void* x, std::int64_t stride, std::int64_t first,
                   std::int64_t end) const {
     alignas(64) std::byte tile[tile_bytes];
-    const CpuInspection* kept = tables();
+    const auto* kept = static_cast<const CpuInspection*>(product_.index.inspection);
     const bool shortened =
         kept != nullptr && kept->short_indices != nullptr && stride == 1 && is_floating(plan_.sum_type);
     for (std::int64_t row = first; row < end;) {
       const std::int64_t window = row / vector_tile_rows;
       VectorTask task{&params_.a, values_, x, stride, row, std::min(end, (window + 1) * vector_tile_rows),
                       tile};
-      if (kept != nullptr && kept->row_order != nullptr) task.row_order = kept->row_order + row;
+      const bool is_whole = row % vector_tile_rows == 0 &&
+                            (task.end_row == product_.rows() || task.end_row - row == vector_tile_rows);
+      if (is_whole && kept != nullptr && kept->row_order != nullptr) task.row_order = kept->row_order + row;
       if (shortened) {
         task.short_indices = kept->short_indices;
         task.x = advanced(x, kept->window_bases[window], plan_.sum_type);
@@ -187,7 +187,9 @@ class Run {
       const std::int64_t end_row = std::min(end, row + panel_tile_rows);
       plan_.kernels.panel(
           {&params_.a, values_, x, stride, static_cast<int>(columns), prefetch, row, end_row, tile});
-      mover_.finish({row, end_row - row, first_column, columns, plan_.width}, tile);
+      mover_.finish(
+          {row, end_row - row, first_column, columns, plan_.kernels.panel_bytes / item_size(plan_.sum_type)},
+          tile);
     }
   }
 

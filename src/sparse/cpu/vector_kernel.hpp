@@ -9,44 +9,89 @@
 namespace tolva::detail::sparse {
 inline namespace TOLVA_ISA_NAMESPACE {
 
-/// Scalar loads beat the gather instructions on most processors. Four sums hide the latency of adding.
+/// The elements of x at four indices, which are loaded two at a time. This beats the gather instructions, and
+/// single loads too, since a product with a vector is bound by the number of loads.
+template <class T, class Column>
+TOLVA_INLINE Vec<T, 4> gather_four(const T* x, const Column* indices) {
+  if constexpr (sizeof(Column) == 8) {
+    return Vec<T, 4>{x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
+  } else {
+    static_assert(std::endian::native == std::endian::little);
+    using Single = std::make_unsigned_t<Column>;
+    constexpr int bits = 8 * sizeof(Column);
+    std::conditional_t<bits == 16, std::uint32_t, std::uint64_t> low;
+    decltype(low) high;
+    std::memcpy(&low, indices, sizeof(low));
+    std::memcpy(&high, indices + 2, sizeof(high));
+    return Vec<T, 4>{x[static_cast<Single>(low)], x[low >> bits], x[static_cast<Single>(high)],
+                     x[high >> bits]};
+  }
+}
+
+template <bool strided, class T, class Column>
+TOLVA_INLINE T sum_row(const T* values, const Column* indices, std::int64_t entry, std::int64_t end,
+                       const T* x, std::int64_t stride) {
+  T first{};
+  T second{};
+  if constexpr (!strided) {
+    const auto products = [&](std::int64_t at) {
+      Vec<T, 4> four;
+      std::memcpy(&four, values + at, sizeof(four));
+      return four * gather_four(x, indices + at);
+    };
+    if (entry + 4 <= end) {
+      Vec<T, 4> even{};
+      Vec<T, 4> odd{};
+      for (; entry + 8 <= end; entry += 8) {
+        even += products(entry);
+        odd += products(entry + 4);
+      }
+      if (entry + 4 <= end) {
+        even += products(entry);
+        entry += 4;
+      }
+      even += odd;
+      first = even[0] + even[2];
+      second = even[1] + even[3];
+    }
+  }
+  const auto add = [&](T sum, std::int64_t at) {
+    return add_product(values[at], x[indices[at] * (strided ? stride : 1)], sum);
+  };
+  while (entry + 2 <= end) {
+    first = add(first, entry);
+    second = add(second, entry + 1);
+    entry += 2;
+    if constexpr (!strided) break;
+  }
+  return (entry < end ? add(first, entry) : first) + second;
+}
+
 template <bool strided, class T, class I, class Column>
 void multiply_entries(const VectorTask& task, const Column* indices) {
+  constexpr std::int64_t prefetch_distance = 8;
   const I* indptr = static_cast<const I*>(task.a->indptr) + task.first_row;
   const auto* values = static_cast<const T*>(task.values);
   const auto* x = static_cast<const T*>(task.x);
-  const std::int64_t stride = strided ? task.x_stride : 1;
+  const std::int64_t stride = task.x_stride;
+  const std::int64_t count = task.end_row - task.first_row;
   const std::uint16_t* order = task.row_order;
   auto* tile = static_cast<T*>(task.tile);
-  for (std::int64_t turn = 0, count = task.end_row - task.first_row; turn < count; ++turn) {
-    const std::int64_t row = order != nullptr ? order[turn] : turn;
-    std::int64_t entry = indptr[row];
-    const std::int64_t end = indptr[row + 1];
-    const auto add = [&](T& sum, int ahead) {
-      sum = add_product(values[entry + ahead], x[indices[entry + ahead] * stride], sum);
-    };
-    T first{};
-    T second{};
-    if (entry + 4 <= end) {
-      T third{};
-      T fourth{};
-      do {
-        add(first, 0);
-        add(second, 1);
-        add(third, 2);
-        add(fourth, 3);
-        entry += 4;
-      } while (entry + 4 <= end);
-      first += third;
-      second += fourth;
+  if (order == nullptr) {
+    for (std::int64_t row = 0; row < count; ++row)
+      tile[row] = sum_row<strided>(values, indices, indptr[row], indptr[row + 1], x, stride);
+    return;
+  }
+  // The processor cannot foresee the jumps between rows, which matters once a window outgrows L1.
+  const std::int64_t prefetch_end = indptr[count] - indptr[0] > 4096 ? count - prefetch_distance : 0;
+  for (std::int64_t turn = 0; turn < count; ++turn) {
+    if (turn < prefetch_end) {
+      const std::int64_t ahead = indptr[order[turn + prefetch_distance]];
+      __builtin_prefetch(values + ahead);
+      __builtin_prefetch(indices + ahead);
     }
-    if (entry + 2 <= end) {
-      add(first, 0);
-      add(second, 1);
-      entry += 2;
-    }
-    if (entry < end) add(first, 0);
-    tile[row] = first + second;
+    const std::int64_t row = order[turn];
+    tile[row] = sum_row<strided>(values, indices, indptr[row], indptr[row + 1], x, stride);
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace tolva::detail::sparse {
 
-/// What the kernels for CSR need.
+/// The tables of the balanced kernels, for CSR.
 struct CudaInspection : Inspection {
   const RowTile* tiles = nullptr;
   std::int64_t tile_count = 0;
@@ -16,8 +16,6 @@ struct CudaInspection : Inspection {
   std::int64_t segment_count = 0;
   const LongRow* long_rows = nullptr;
   std::int64_t long_row_count = 0;
-  /// Set if the matrix looks like a stencil. It only decides which rows run together.
-  std::optional<Lattice> lattice;
 };
 
 class CudaBackend final : public Backend {

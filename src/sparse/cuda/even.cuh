@@ -1,5 +1,5 @@
 // The product of a checked CSR matrix whose rows are of even length with many columns. The rows of a thread
-// block are neighbours, in every direction if the matrix is a stencil, so most of their reads of x hit in L1.
+// block are neighbours, so in a mesh most of their reads of x hit in L1.
 #pragma once
 
 #include "sparse/cuda/lanes.cuh"
@@ -9,28 +9,14 @@ namespace tolva::detail::sparse {
 /// A group of lanes takes a row. They load an entry each and pass them round, since a load that gave all of
 /// them one entry would cost as much as a load of x.
 template <class C>
-TOLVA_DEVICE void even_product(const EvenParams& params) {
+TOLVA_DEVICE void even_product(const ProductParams& p) {
   using Lane = LaneColumns<C>;
   constexpr int lanes = C::column_lanes;
-  constexpr int patch[3] = {C::threads / lanes / C::patch_y / C::patch_z, C::patch_y, C::patch_z};
-  const ProductParams& p = params.product;
-
-  uint32 block = blockIdx.x;
-  int group = threadIdx.x / lanes;
-  int64 row = 0;
-  int64 stride = 1;
-  bool exists = true;
-#pragma unroll
-  for (int axis = 0; axis < (C::patch_y > 1 ? 3 : 1); ++axis) {
-    const int coordinate = block % params.patches[axis] * patch[axis] + group % patch[axis];
-    exists = exists && coordinate < params.lattice.extents[axis];
-    row += coordinate * stride;
-    stride *= params.lattice.extents[axis];
-    block /= params.patches[axis];
-    group /= patch[axis];
-  }
-  exists = exists && row < p.a.rows;
-  const Lane lane(p, block);
+  constexpr int groups = C::threads / lanes;
+  const auto row_tiles = static_cast<uint32>((p.a.rows + groups - 1) / groups);
+  const int row = blockIdx.x % row_tiles * groups + threadIdx.x / lanes;
+  const bool exists = row < p.a.rows;
+  const Lane lane(p, blockIdx.x / row_tiles);
   const int begin = exists ? item<int>(p.a.indptr, row) : 0;
   const int length = exists ? item<int>(p.a.indptr, row + 1) - begin : 0;
 

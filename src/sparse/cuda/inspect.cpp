@@ -1,8 +1,6 @@
 // Checking, inspecting and transposing an index on a GPU.
 #include <algorithm>
 #include <bit>
-#include <numeric>
-#include <set>
 
 #include "sparse/cuda/backend.hpp"
 #include "sparse/cuda/launch.hpp"
@@ -36,46 +34,6 @@ const T* upload(const std::vector<T>& items, Storage& storage, const Context& co
   cuda::copy_bytes(target, items.data(), items.size() * sizeof(T), stream);
   cuda::synchronize(stream);
   return static_cast<const T*>(target);
-}
-
-// The middle of each run of numbers that follow each other by `step`.
-std::vector<int> middles_of_runs(const std::vector<int>& rising, int step) {
-  std::vector<int> middles;
-  for (std::size_t first = 0, last = 0; first < rising.size(); first = ++last) {
-    while (last + 1 < rising.size() && rising[last + 1] - rising[last] == step) ++last;
-    middles.push_back(std::midpoint(rising[first], rising[last]));
-  }
-  return middles;
-}
-
-// A stencil's entries lie at a few distances from the diagonal, in runs round the multiples of its strides.
-std::optional<Lattice> find_lattice(const Pattern& a, cuda::Stream stream) {
-  constexpr int window = 32;
-  constexpr std::size_t most_distances = 128;
-  std::set<int> distances;
-  for (const long long first : {a.rows * 37 / 100, a.rows * 61 / 100}) {
-    const auto starts = download(static_cast<const int*>(a.indptr) + first, window + 1, stream);
-    const auto columns =
-        download(static_cast<const int*>(a.indices) + starts[0], starts[window] - starts[0], stream);
-    for (int row = 0; row < window; ++row) {
-      for (int entry = starts[row]; entry < starts[row + 1]; ++entry) {
-        distances.insert(columns[entry - starts[0]] - static_cast<int>(first + row));
-        if (distances.size() > most_distances) return std::nullopt;
-      }
-    }
-  }
-  const auto first_above_one = [](const std::vector<int>& rising) {
-    const auto found = std::ranges::upper_bound(rising, 1);
-    return found != rising.end() ? *found : 0;
-  };
-  const std::vector<int> lines = middles_of_runs({distances.begin(), distances.end()}, 1);
-  const int line = first_above_one(lines);
-  if (line < 16) return std::nullopt;
-  const int plane = first_above_one(middles_of_runs(lines, line));
-  const auto all_lines = static_cast<int>(ceil_div(a.rows, line));
-  const int height = plane % line == 0 && plane / line >= 16 ? plane / line : all_lines;
-  if (height < 16) return std::nullopt;
-  return Lattice{{line, height, ceil_div(all_lines, height)}};
 }
 
 }  // namespace
@@ -129,11 +87,6 @@ std::unique_ptr<Inspection> CudaBackend::inspect(const Index& index, Storage& st
   survey("measure_rows", params, a.rows, index.type, stream);
   const Report report = download(params.report, 1, stream)[0];
   result->longest_row = static_cast<std::int64_t>(report.longest_row);
-  // The neighbours of a smaller matrix's rows stay in the caches in any order.
-  if (is_csr && index.type == DType::int32 && a.rows == a.columns && a.rows >= 1 << 14 &&
-      result->longest_row <= 128) {
-    result->lattice = find_lattice(a, stream);
-  }
   if (report.long_row_count == 0) return result;
 
   std::vector<LongRow> long_rows = download(params.long_rows, report.long_row_count, stream);

@@ -34,7 +34,7 @@ void run_panel(const Product& product, const CudaPlan& plan, Scratch& scratch) {
   constexpr int regrouping_warps = 16;
   const auto& [records, record_bytes, strips, groups, chunks] = plan.regrouping;
   const PanelParams params{
-      product.params, scratch.take(records, record_bytes),
+      product.params, scratch.take(records + 1, record_bytes),
       static_cast<int*>(scratch.take(strips, (chunks * groups + 2) * std::int64_t{sizeof(int)})), strips,
       chunks};
   if (!scratch.live()) return;
@@ -55,11 +55,6 @@ void CudaBackend::multiply(const Product& product, Scratch& scratch) const {
     return run_balanced(product, plan, scratch);
   if (plan.method == Method::panel) return run_panel(product, plan, scratch);
   if (!scratch.live()) return;
-  if (plan.method == Method::even) {
-    const EvenParams params{
-        product.params, plan.lattice, {plan.patches[0], plan.patches[1], plan.patches[2]}};
-    return plan.kernel.launch(plan.row_tiles * plan.column_tiles, params, scratch.stream());
-  }
   plan.kernel.launch(plan.row_tiles * plan.column_tiles, product.params, scratch.stream(), plan.shared_bytes);
 }
 
@@ -74,10 +69,6 @@ std::string CudaBackend::describe(const Product& product, const Scratch& scratch
   if (kept != nullptr && kept->long_row_count > 0 &&
       (plan.method == Method::vector || plan.method == Method::gather)) {
     text += concat("; ", kept->long_row_count, " long rows in ", kept->segment_count, " segments");
-  }
-  if (plan.method == Method::even && plan.lattice.extents[1] > 1) {
-    text += concat("; a stencil on a grid of ",
-                   format_dims(Dims(plan.lattice.extents, plan.lattice.extents + 3)));
   }
   return text + ")";
 }

@@ -48,18 +48,6 @@ struct BalancedParams {
   void* partial_sums;
 };
 
-/// Rows as the points of a box, the first axis fastest. A matrix that is no stencil has just that axis.
-struct Lattice {
-  int extents[3];
-};
-
-struct EvenParams {
-  ProductParams product;
-  Lattice lattice;
-  /// How many thread blocks cover each axis.
-  int patches[3];
-};
-
 struct PanelParams {
   ProductParams product;
   void* records;

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "sparse/cuda/launch.hpp"
-#include "sparse/cuda/params.cuh"
 
 namespace tolva::detail::sparse {
 
@@ -18,10 +17,6 @@ struct CudaPlan {
   std::int64_t row_tiles = 0;
   std::int64_t column_tiles = 0;
   std::int64_t shared_bytes = 0;
-
-  /// The even kernel's order of rows.
-  Lattice lattice{};
-  std::array<int, 3> patches{1, 1, 1};
 
   /// What the panel kernel's entries are regrouped into.
   struct Regrouping {

@@ -1,0 +1,21 @@
+"""Lets `a @ x` and `x @ a` pass torch.compile, which leaves them to __torch_function__."""
+
+import operator
+import sys
+from typing import Any
+
+
+class TorchFunction(classmethod):  # type: ignore[type-arg]
+    """A __torch_function__ that makes sure the compiler tells `a @ x` from `x @ a`.
+
+    The compiler puts the tensor first and then looks up the reflected method, but its table of those lacks
+    matmul. It asks for this attribute just before, so that is when the entry is added. Without such a
+    table the attribute does not exist, and the compiler reports an unsupported operator.
+    """
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if (builtins := sys.modules.get("torch._dynamo.variables.builtin")) is not None:
+            builtins.BUILTIN_TO_TENSOR_RFN_MAP.setdefault(
+                operator.matmul, sys.modules["torch"].Tensor.__rmatmul__
+            )
+        return super().__get__(instance, owner)
