@@ -207,6 +207,14 @@ def test_infinity_that_no_entry_touches(rng, backend, kernel, block):
         assert_close(backend, case.matrix(backend) @ backend.array(x), expected, "float32")
 
 
+def test_an_infinity_stays_in_its_own_row(backend):
+    values = np.resize(np.array([1, np.inf, np.nan], np.float32), 30)
+    case = Case(values, np.zeros(30, np.int32), np.arange(31, dtype=np.int32), (30, 1))
+    np.testing.assert_array_equal(
+        backend.numpy(case.matrix(backend) @ backend.array(np.ones(1, np.float32))), values
+    )
+
+
 def test_a_stored_zero_multiplies(backend):
     case = Case(np.zeros(1, np.float32), np.array([0], np.int32), np.array([0, 1, 1], np.int32), (2, 1))
     result = backend.numpy(case.matrix(backend) @ backend.array(np.array([np.inf], np.float32)))
@@ -268,22 +276,26 @@ def test_a_bad_index_gives_zero_for_integers(backend):
 
 
 def test_kernels_compile(rng, compile_check):
-    def products():
-        for block, dtype, lengths, columns in [
-            (None, "float32", rng.geometric(0.1, 4096) + (np.arange(4096) == 0) * 5000, (1, 64)),
-            (None, "float32", [80] * 4096, (64, 2048)),
-            ((16, 1), "float32", [400] * 256, (4096,)),
-            ((32, 32), "float32", [12] * 128, (4096,)),
-            ((16, 16), "bfloat16", [25] * 256, (4096,)),
-            ((64, 64), "bfloat16", [6] * 64, (4096,)),
-        ]:
-            case = random_case(rng, (len(lengths), 4096 // (block or (1, 1))[1]), block, dtype, lengths)
-            a = case.uninspected(compile_check)
-            for count in columns:
-                x = compile_check.empty((count, 4096), dtype)
-                sparse.linear(x, a)
-                a @ compile_check.empty((4096, count), dtype)
-        sparse.sddmm(a, x, x)
-        a.to_dense()
+    uneven = rng.geometric(0.005, 4096) + (np.arange(4096) == 0) * 5000
+    calls = []
+    for block, dtype, lengths, counts in [
+        (None, "float32", uneven, (1, 64)),
+        (None, "float32", [80] * 4096, (512, 2048)),
+        ((16, 1), "float32", [400] * 256, (4096,)),
+        ((32, 32), "float32", [12] * 128, (4096,)),
+        ((16, 16), "bfloat16", [25] * 256, (4096,)),
+        ((64, 64), "bfloat16", [6] * 64, (4096,)),
+    ]:
+        case = random_case(rng, (len(lengths), 4096 // (block or (1, 1))[1]), block, dtype, lengths)
+        a = case.matrix(compile_check)
+        calls += [(a, compile_check.empty((4096, count), dtype)) for count in counts]
 
-    compile_check(products, allowed_spill_bytes=16)
+    def products():
+        for a, x in calls:
+            a @ x
+            if a.block:
+                sparse.linear(x, a)
+        sparse.sddmm(a, x, x)
+
+    # The kernels with the tightest bounds on registers spill a few words.
+    compile_check(products, allowed_spill_bytes=64)

@@ -22,9 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* is in beta", "ignore:S
 def make(rng, torch_device):
     backend = get_backend("torch-cpu" if torch_device == "cpu" else "torch-cuda")
     torch.manual_seed(0)
-    return lambda block=None, dtype="float64", grid=(3, 4): random_case(rng, grid, block, dtype).matrix(
-        backend
-    )
+    return lambda block=None, dtype="float64", grid=(3, 4): random_case(
+        rng, grid, block, dtype, np.resize([3, 0, 2], grid[0])
+    ).matrix(backend)
 
 
 def like(a, *shape, grad=False):

@@ -9,9 +9,6 @@ namespace tolva::detail::sparse {
 
 /// Tables for the product with a vector, which goes through the rows in windows of vector_tile_rows.
 struct CpuInspection : Inspection {
-  /// Each window's rows by length, so that the processor can predict where each ends. Null if that is so
-  /// already.
-  const std::uint16_t* row_order = nullptr;
   /// Each index less its window's base. Null unless all of them fit.
   const std::uint16_t* short_indices = nullptr;
   const std::int64_t* window_bases = nullptr;

@@ -1,6 +1,6 @@
 // Checking, inspecting and transposing an index on a CPU.
 #include <algorithm>
-#include <array>
+
 #include <atomic>
 #include <numeric>
 #include <ranges>
@@ -37,27 +37,10 @@ I sign_unless_within(I value, I most) {
 }
 
 template <class I>
-void order_by_length(const I* indptr, std::int64_t rows, std::uint16_t* order) {
-  constexpr std::int64_t classes = 64;
-  const auto class_of = [&](std::int64_t row) {
-    return std::min<std::int64_t>(indptr[row + 1] - indptr[row], classes - 1);
-  };
-  std::array<int, classes + 1> starts{};
-  for (std::int64_t row = 0; row < rows; ++row) ++starts[class_of(row) + 1];
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (std::int64_t row = 0; row < rows; ++row)
-    order[starts[class_of(row)]++] = static_cast<std::uint16_t>(row);
-}
-
-template <class I>
 void inspect_rows(const Pattern& a, const I* indices, const I* indptr, Storage& storage,
                   CpuInspection& result) {
-  std::int64_t changes = 0;
-  std::int64_t previous = 0;
   for (std::int64_t row = 0; row < a.rows; ++row) {
-    const std::int64_t length = indptr[row + 1] - indptr[row];
-    changes += length != std::exchange(previous, length) ? 1 : 0;
-    result.longest_row = std::max(result.longest_row, length);
+    result.longest_row = std::max<std::int64_t>(result.longest_row, indptr[row + 1] - indptr[row]);
   }
   if (a.block_rows * a.block_columns > 1 || a.entries == 0) return;
 
@@ -70,15 +53,6 @@ void inspect_rows(const Pattern& a, const I* indices, const I* indptr, Storage& 
       }
     });
   };
-  // A mispredicted end costs about as much as 20 entries.
-  if (changes * 8 > a.rows && changes * 100 > a.entries) {
-    auto* order = static_cast<std::uint16_t*>(storage.take(a.rows * sizeof(std::uint16_t), {}));
-    for_each_window([&](std::int64_t, std::int64_t first, std::int64_t end) {
-      order_by_length(indptr + first, end - first, order + first);
-    });
-    result.row_order = order;
-  }
-
   auto* bases = static_cast<std::int64_t*>(storage.take(windows * sizeof(std::int64_t), {}));
   std::atomic<bool> fits = true;
   for_each_window([&](std::int64_t window, std::int64_t first, std::int64_t end) {

@@ -36,8 +36,6 @@ struct VectorTask {
   std::int64_t first_row;
   std::int64_t end_row;
   void* tile;
-  /// If given, the order in which to take the rows, counted from the first.
-  const std::uint16_t* row_order;
   /// If given, stands in for the indices; `x` then starts where these count from.
   const std::uint16_t* short_indices;
 };

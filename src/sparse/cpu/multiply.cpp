@@ -163,9 +163,6 @@ class Run {
       const std::int64_t window = row / vector_tile_rows;
       VectorTask task{&params_.a, values_, x, stride, row, std::min(end, (window + 1) * vector_tile_rows),
                       tile};
-      const bool is_whole = row % vector_tile_rows == 0 &&
-                            (task.end_row == product_.rows() || task.end_row - row == vector_tile_rows);
-      if (is_whole && kept != nullptr && kept->row_order != nullptr) task.row_order = kept->row_order + row;
       if (shortened) {
         task.short_indices = kept->short_indices;
         task.x = advanced(x, kept->window_bases[window], plan_.sum_type);
@@ -220,8 +217,8 @@ std::string CpuBackend::describe(const Product& product, const Scratch& scratch)
                   threads, ")");
   }
   const auto* kept = static_cast<const CpuInspection*>(product.index.inspection);
-  return concat("vector (", kept != nullptr && kept->row_order != nullptr ? "rows in order of length, " : "",
-                kept != nullptr && kept->short_indices != nullptr ? "16-bit indices, " : "", threads, ")");
+  return concat("vector (", kept != nullptr && kept->short_indices != nullptr ? "16-bit indices, " : "",
+                threads, ")");
 }
 
 }  // namespace tolva::detail::sparse

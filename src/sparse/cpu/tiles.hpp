@@ -19,7 +19,7 @@ struct Window {
 };
 
 /// The most rows of a product with a vector, and the most bytes of any tile of results.
-inline constexpr std::int64_t vector_tile_rows = 512;
+inline constexpr std::int64_t vector_tile_rows = 1024;
 inline constexpr std::size_t tile_bytes = vector_tile_rows * sizeof(std::complex<double>);
 
 class TileMover {

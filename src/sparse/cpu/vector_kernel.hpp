@@ -28,70 +28,61 @@ TOLVA_INLINE Vec<T, 4> gather_four(const T* x, const Column* indices) {
   }
 }
 
-template <bool strided, class T, class Column>
-TOLVA_INLINE T sum_row(const T* values, const Column* indices, std::int64_t entry, std::int64_t end,
-                       const T* x, std::int64_t stride) {
-  T first{};
-  T second{};
-  if constexpr (!strided) {
-    const auto products = [&](std::int64_t at) {
-      Vec<T, 4> four;
-      std::memcpy(&four, values + at, sizeof(four));
-      return four * gather_four(x, indices + at);
-    };
-    if (entry + 4 <= end) {
-      Vec<T, 4> even{};
-      Vec<T, 4> odd{};
-      for (; entry + 8 <= end; entry += 8) {
-        even += products(entry);
-        odd += products(entry + 4);
-      }
-      if (entry + 4 <= end) {
-        even += products(entry);
-        entry += 4;
-      }
-      even += odd;
-      first = even[0] + even[2];
-      second = even[1] + even[3];
-    }
-  }
-  const auto add = [&](T sum, std::int64_t at) {
-    return add_product(values[at], x[indices[at] * (strided ? stride : 1)], sum);
+/// The sum of a row that is followed by at least four more entries. It ends with four products, of which a
+/// mask drops those that are not its own: for short rows, branches on the length would cost more than all the
+/// rest.
+template <class T, class Column>
+TOLVA_INLINE T sum_by_fours(const T* values, const Column* indices, std::int64_t entry, std::int64_t end,
+                            const T* x) {
+  using Four = Vec<T, 4>;
+  using Mask = cpu::Mask<Four>;
+  const auto products = [&](std::int64_t at) {
+    Four four;
+    std::memcpy(&four, values + at, sizeof(four));
+    return four * gather_four(x, indices + at);
   };
-  while (entry + 2 <= end) {
-    first = add(first, entry);
-    second = add(second, entry + 1);
-    entry += 2;
-    if constexpr (!strided) break;
+  Four sum{};
+  if (entry + 16 < end) {
+    Four other{};
+    for (; entry + 8 < end; entry += 8) {
+      sum += products(entry);
+      other += products(entry + 4);
+    }
+    sum += other;
   }
-  return (entry < end ? add(first, entry) : first) + second;
+  for (; entry + 4 < end; entry += 4) sum += products(entry);
+  sum += (Four)((Mask)products(entry) & (Mask{0, 1, 2, 3} < static_cast<cpu::Lane<Mask>>(end - entry)));
+  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-template <bool strided, class T, class I, class Column>
+template <class T, class I, class Column>
 void multiply_entries(const VectorTask& task, const Column* indices) {
-  constexpr std::int64_t prefetch_distance = 8;
   const I* indptr = static_cast<const I*>(task.a->indptr) + task.first_row;
   const auto* values = static_cast<const T*>(task.values);
   const auto* x = static_cast<const T*>(task.x);
   const std::int64_t stride = task.x_stride;
   const std::int64_t count = task.end_row - task.first_row;
-  const std::uint16_t* order = task.row_order;
   auto* tile = static_cast<T*>(task.tile);
-  if (order == nullptr) {
-    for (std::int64_t row = 0; row < count; ++row)
-      tile[row] = sum_row<strided>(values, indices, indptr[row], indptr[row + 1], x, stride);
-    return;
-  }
-  // The processor cannot foresee the jumps between rows, which matters once a window outgrows L1.
-  const std::int64_t prefetch_end = indptr[count] - indptr[0] > 4096 ? count - prefetch_distance : 0;
-  for (std::int64_t turn = 0; turn < count; ++turn) {
-    if (turn < prefetch_end) {
-      const std::int64_t ahead = indptr[order[turn + prefetch_distance]];
-      __builtin_prefetch(values + ahead);
-      __builtin_prefetch(indices + ahead);
+  std::int64_t row = 0;
+  if constexpr (std::is_floating_point_v<T>) {
+    // Only this task's own indices are sure to fit its x.
+    const std::int64_t last_safe_end = stride == 1 ? indptr[count] - 4 : -1;
+    for (; row < count && indptr[row + 1] <= last_safe_end; ++row) {
+      tile[row] = sum_by_fours(values, indices, indptr[row], indptr[row + 1], x);
     }
-    const std::int64_t row = order[turn];
-    tile[row] = sum_row<strided>(values, indices, indptr[row], indptr[row + 1], x, stride);
+  }
+  for (; row < count; ++row) {
+    T sums[4] = {};
+    std::int64_t entry = indptr[row];
+    const auto add = [&](T& sum, std::int64_t at) {
+      sum = add_product(values[at], x[indices[at] * stride], sum);
+    };
+    for (; entry + 4 <= indptr[row + 1]; entry += 4) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) add(sums[i], entry + i);
+    }
+    for (; entry < indptr[row + 1]; ++entry) add(sums[0], entry);
+    tile[row] = (sums[0] + sums[2]) + (sums[1] + sums[3]);
   }
 }
 
@@ -164,12 +155,10 @@ void multiply_vector(const VectorTask& task) {
   if constexpr (!is_complex_v<T>) {
     if (task.a->block_rows * task.a->block_columns > 1) return multiply_block_vector<T, I>(task);
   }
-  const auto* indices = static_cast<const I*>(task.a->indices);
   if constexpr (std::is_floating_point_v<T>) {
-    if (task.short_indices != nullptr) return multiply_entries<false, T, I>(task, task.short_indices);
-    if (task.x_stride == 1) return multiply_entries<false, T, I>(task, indices);
+    if (task.short_indices != nullptr) return multiply_entries<T, I>(task, task.short_indices);
   }
-  multiply_entries<true, T, I>(task, indices);
+  multiply_entries<T, I>(task, static_cast<const I*>(task.a->indices));
 }
 
 }  // namespace TOLVA_ISA_NAMESPACE

@@ -34,7 +34,7 @@ void run_panel(const Product& product, const CudaPlan& plan, Scratch& scratch) {
   constexpr int regrouping_warps = 16;
   const auto& [records, record_bytes, strips, groups, chunks] = plan.regrouping;
   const PanelParams params{
-      product.params, scratch.take(records + 1, record_bytes),
+      product.params, scratch.take(records, record_bytes),
       static_cast<int*>(scratch.take(strips, (chunks * groups + 2) * std::int64_t{sizeof(int)})), strips,
       chunks};
   if (!scratch.live()) return;

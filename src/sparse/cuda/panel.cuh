@@ -25,19 +25,11 @@ struct ScalarPanelCore {
 
   Pack<Stored, pack> sums[C::groups][C::height] = {};
 
-  /// A row alone has too little arithmetic to hide two loads in a row, so its records are read one ahead.
-  Record ahead;
-
-  TOLVA_DEVICE void start(const Record* first) {
-    if constexpr (C::height == 1) ahead = *first;
-  }
-
   TOLVA_DEVICE void add(int group, const Record* next, const Record* end, const char* chunk) {
     const char* own = chunk + threadIdx.x % 32 * sizeof(Pack<Stored, pack>);
 #pragma unroll(C::unroll)
     for (; next < end; ++next) {
-      const Record record = C::height == 1 ? ahead : *next;
-      start(next + 1);
+      const Record record = *next;
       const auto x = load_pack<pack>(reinterpret_cast<const Stored*>(own + record.offset));
 #pragma unroll
       for (int i = 0; i < C::height; ++i) {
@@ -77,8 +69,6 @@ struct TensorPanelCore {
   }
 
   float sums[C::groups * tiles][C::width / 8][4] = {};
-
-  TOLVA_DEVICE void start(const Record* /*first*/) {}
 
   TOLVA_DEVICE void add(int group, const Record* next, const Record* end, const char* chunk) {
     for (; next < end; ++next) {
@@ -212,7 +202,7 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
   using Record = typename Core::Record;
   constexpr int warps = C::threads / 32;
   constexpr int strip_rows = C::groups * C::height;
-  constexpr int capacity = (C::buffer_bytes - 16) / sizeof(Record) - (C::height == 1 ? 1 : 0);
+  constexpr int capacity = (C::buffer_bytes - 16) / sizeof(Record);
   constexpr int stage_bytes = Dense::bytes + warps * C::buffer_bytes;
   constexpr int header_bytes = Dense::offset_bytes + 128;
 
@@ -289,7 +279,6 @@ TOLVA_DEVICE void panel_product(const PanelParams& params) {
     start(chunk + C::stages - 1, bounds[C::stages - 1]);
     const int first = shuffle(bounds[0], 0);
     const auto add_groups = [&](const Record* source) {
-      core.start(source);
       int begin = 0;
 #pragma unroll
       for (int group = 0; group < C::groups; ++group) {

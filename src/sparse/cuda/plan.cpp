@@ -312,7 +312,7 @@ class Planner {
     };
     int depth = tensor_cores ? 256 : 192;
     while (depth > 32 &&
-           buffer_bytes(depth) < record_bytes * (1.2 * mean_records(depth) + 2 * spread(depth) + 2)) {
+           buffer_bytes(depth) < record_bytes * (1.2 * mean_records(depth) + 2 * spread(depth) + 1)) {
       depth = depth == 192 ? 128 : depth / 2;
     }
     const std::int64_t chunks = ceil_div(product_.depth(), depth);
