@@ -157,7 +157,7 @@ def _block_product(bench: Bench, name: str, stored: Stored, x: Array, linear: bo
         host_dense, host_x = bench.numpy(dense), bench.numpy(x)
         peers["dense"] = min(peers["dense"], bench.time(lambda: product(host_dense, host_x)))
     out, expected = product(w), product(dense)
-    operands = (x, w.T) if linear else (w, x)
+    left, right = (x, w.T) if linear else (w, x)
     bench.add(
         Row(
             name,
@@ -165,7 +165,7 @@ def _block_product(bench: Bench, name: str, stored: Stored, x: Array, linear: bo
             peers,
             roofline=bench.roofline(stored.nbytes + x.nbytes + out.nbytes, 2 * w.nnz * tokens, dtype),
             error=_worst([bench.relative_error(y, expected) for y in (out, product(plain))]),
-            seconds_with_out=bench.time(lambda: sparse.matmul(*operands, out=out)),
+            seconds_with_out=bench.time(lambda: sparse.matmul(left, right, out=out)),
             tolerance=1e-4 if dtype == "float32" else 2e-2,
             notes={
                 "uninspected": _microseconds(bench.time(lambda: product(plain))),

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 
-class TorchFunction(classmethod):  # type: ignore[type-arg]
+class TorchFunction(classmethod):
     """A __torch_function__ that makes sure the compiler tells `a @ x` from `x @ a`.
 
     The compiler puts the tensor first and then looks up the reflected method, but its table of those lacks

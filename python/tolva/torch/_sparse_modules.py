@@ -83,7 +83,7 @@ class _SparseLayer(nn.Module):
                 f"{type(self).__name__}: this release reads format {_FORMAT_VERSION}, not {version}"
             )
         super().__setstate__(state | {"_pattern": Pattern(*arrays)})
-        self._pattern = self._inspect(*arrays[:2], self.values, self.values.device)
+        self._pattern = self._inspect(arrays[0], arrays[1], self.values, self.values.device)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -106,9 +106,7 @@ class _SparseLayer(nn.Module):
         missing_keys += [key for key in own if key not in state_dict]
         if any(key in state_dict for key in own[:2]):
             try:
-                self._load_pattern(
-                    *(state_dict.get(key) for key in (*own, prefix + "values")), local_metadata
-                )
+                self._load_pattern([state_dict.get(key) for key in (*own, prefix + "values")], local_metadata)
             except (TypeError, ValueError) as error:
                 error_msgs.append(f"{prefix}{type(self).__name__}: {error}")
                 return
@@ -117,9 +115,8 @@ class _SparseLayer(nn.Module):
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
 
-    def _load_pattern(
-        self, indices: Any, indptr: Any, header: Any, values: Any, metadata: dict[str, Any]
-    ) -> None:
+    def _load_pattern(self, saved: list[Any], metadata: dict[str, Any]) -> None:
+        indices, indptr, header, values = saved
         if indices is None or indptr is None or header is None or values is None:
             raise ValueError("indices, indptr, format and values can only be loaded together")
         version, *shape = header.tolist()

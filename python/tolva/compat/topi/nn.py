@@ -18,7 +18,7 @@ def sparse_dense(
 ) -> Array:
     """X @ W.T, or W @ X.T when `sparse_lhs`. Data of rank 1 is CSR, and of rank 3 BSR."""
     x, *arrays = _operands("sparse_dense", 2, dense_data, sparse_data, sparse_indices, sparse_indptr)
-    weight = _matrix("sparse_dense", *arrays, x.shape[1])
+    weight = _matrix("sparse_dense", arrays, x.shape[1])
     return apply("sparse_dense", weight, x.T, 0) if sparse_lhs else apply("sparse_dense", weight, x, 1)
 
 
@@ -29,13 +29,13 @@ def sparse_transpose(
     data, indices, indptr = index_arrays("sparse_transpose", sparse_data, sparse_indices, sparse_indptr)
     if len(data.shape) != 1:
         raise ValueError(f"sparse_transpose: the data must have one axis but has shape {tuple(data.shape)}")
-    return _matrix("sparse_transpose", data, indices, indptr, None).T._arrays()
+    return _matrix("sparse_transpose", [data, indices, indptr], None).T._arrays()
 
 
 def sparse_add(dense_data: Array, sparse_data: Array, sparse_indices: Array, sparse_indptr: Array) -> Array:
     """A dense matrix plus a sparse one."""
     dense, *arrays = _operands("sparse_add", 2, dense_data, sparse_data, sparse_indices, sparse_indptr)
-    matrix = _matrix("sparse_add", *arrays, dense.shape[1])
+    matrix = _matrix("sparse_add", arrays, dense.shape[1])
     if matrix.shape[0] != dense.shape[0]:
         raise ValueError(
             f"sparse_add: indptr gives {matrix.shape[0]} rows but the dense operand has {dense.shape[0]}"
@@ -56,7 +56,7 @@ def sparse_conv2d(
         raise ValueError(f"sparse_conv2d: the kernel size must be 1 but is {kernel_size!r}")
     x, data, *arrays = _operands("sparse_conv2d", 4, dense_data, sparse_data, sparse_indices, sparse_indptr)
     data = data[:, :, None] if len(data.shape) == 2 else data
-    return conv2d(x, _matrix("sparse_conv2d", data, *arrays, x.shape[1 if layout == "NCHW" else 3]), layout)
+    return conv2d(x, _matrix("sparse_conv2d", [data, *arrays], x.shape[1 if layout == "NCHW" else 3]), layout)
 
 
 def _operands(
@@ -70,7 +70,8 @@ def _operands(
     return [dense, *arrays]
 
 
-def _matrix(operation: str, data: Array, indices: Array, indptr: Array, columns: int | None) -> Matrix:
+def _matrix(operation: str, arrays: list[Array], columns: int | None) -> Matrix:
+    data, indices, indptr = arrays
     if len(data.shape) not in (1, 3):
         raise ValueError(
             f"{operation}: the data must have one axis or three but has shape {tuple(data.shape)}"
