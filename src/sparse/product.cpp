@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
 
 #include "sparse/checks.hpp"
@@ -217,7 +218,7 @@ std::string ProductCall::describe() const {
     walk(scratch, [&](const Product& product, Scratch& memory) {
       const Pattern& a = product.params.a;
       const Inspection* inspection = product.index.inspection;
-      const double mean = static_cast<double>(a.entries * 10 / a.rows) / 10;
+      const double mean = std::round(10 * static_cast<double>(a.entries) / static_cast<double>(a.rows)) / 10;
       choice = inspection == nullptr
                    ? "\nrows: not inspected"
                    : concat("\nrows: ", mean, " entries on average, ", inspection->longest_row, " at most; ",

@@ -93,7 +93,7 @@ void multiply_rows(const PanelTask& task) {
       if (entry < prefetch_end) {
         const T* ahead = x + indices[entry + prefetch_distance] * stride;
         for (int byte = 0; byte < row.count * cpu::vector_bytes; byte += 64) {
-          __builtin_prefetch(ahead + byte / sizeof(T));
+          __builtin_prefetch(reinterpret_cast<const char*>(ahead) + byte);
         }
         __builtin_prefetch(ahead + row.width - 1);
       }
