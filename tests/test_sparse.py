@@ -373,3 +373,25 @@ def test_sizes_draw_on_a_fixed_set_of_kernels_and_nothing_waits(rng, standin_bac
     for rows, columns in [(61, 64), (200, 68), (90, 128)]:
         use(rows, columns)
     assert tolva._core.cuda.compile_count() == compiles
+
+
+def test_int32_indices_of_a_matrix_wider_than_they_can_count():
+    a = sparse.csr([1.0, 2.0], np.array([0, 7], np.int32), np.array([0, 1, 2], np.int32), (2, 2**34))
+    assert pickle.loads(pickle.dumps(a)).to_scipy().indices.tolist() == [0, 7]
+
+
+def test_none_is_no_array_of_a_matrix():
+    with pytest.raises(TypeError, match="csr: indices must be an array, not None"):
+        sparse.csr([1.0], None, [0, 1], (1, 1))
+    with pytest.raises(TypeError, match="with_data: data must be an array, not None"):
+        sparse.matrix([[1.0]]).with_data(None)
+
+
+@pytest.mark.parametrize("convert", [list, np.array])
+def test_an_index_does_not_wrap_round_to_jax_s_32_bits(convert):
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(False):
+        data = jax.numpy.ones(1)
+        assert sparse.csr(data, convert([1]), [0, 1], (1, 2)).to_dense().tolist() == [[0, 1]]
+        with pytest.raises(ValueError, match="4294967296 at position 0"):
+            sparse.csr(data, convert([2**32]), [0, 1], (1, 2))

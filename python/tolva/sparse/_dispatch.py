@@ -23,6 +23,11 @@ def _tensors(call: Call, pattern: Pattern) -> Pattern:
     return pattern._replace(indices=indices, indptr=indptr)
 
 
+def are_traced(*arrays: Array) -> bool:
+    """Whether a transform of torch's hides the arrays' memory from the inspector."""
+    return gather("transpose", arrays[:1]).is_torch and not _torch_side().is_plain(*arrays)
+
+
 def multiply(
     operation: str, pattern: Pattern, data: Array, x: Array, axis: int, bias: Array, epilogue: Any, out: Array
 ) -> Array:

@@ -88,6 +88,8 @@ class Matrix:
 
     def with_data(self, data: Array) -> "Matrix":
         """The same structure with other values, in the order of `self.data`."""
+        if data is None:
+            raise TypeError("with_data: data must be an array, not None")
         pattern, shape = self._pattern, tuple(self._data.shape)
         if pattern.transposed:
             shape = shape[:1] + shape[:0:-1]
@@ -99,6 +101,8 @@ class Matrix:
                 raise ValueError(f"with_data: the matrix is on {here} but data is on {given.device}")
             if pattern.transposed and tuple(data.shape) == shape:
                 arrays = self._arrays()
+                if _dispatch.are_traced(*arrays):
+                    return Matrix(Pattern(arrays[1], arrays[2], *self.shape), data)
                 return Matrix(inspect(*arrays, self.shape), arrays[0]).with_data(data)
             pattern = pattern.windowed_for(given.library)
         elif pattern.transposed:

@@ -59,7 +59,7 @@ def arrays(pattern: Pattern, data: Array) -> tuple[Array, Array, Array]:
     structure = pattern.native(values)
     entries, *block = data.shape
     block = block[::-1] if pattern.transposed else block
-    wide = pattern.transposed and pattern.rows >= 2**31
+    wide = max(entries, pattern.shape[1] // (block[1] if block else 1)) >= 2**31
     types = [
         call.library.default_dtype("int64" if wide else given.dtype)
         for given in (structure.indices, structure.indptr)

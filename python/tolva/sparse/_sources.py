@@ -82,8 +82,13 @@ def index_arrays(
     if is_compiling():
         return [data, indices, indptr]
     arrays = [data, indices, indptr]
+    for role, array in zip(("data", "indices", "indptr"), arrays, strict=True):
+        if array is None:
+            raise TypeError(f"{operation}: {role} must be an array, not None")
     known = [array if library_of(array) is not None else None for array in (*arrays, beside)]
     call = gather(operation, known, names=["data", "indices", "indptr", "the dense operand"])
+    if call.library.default_dtype("int64") == "int32":
+        _check_fit(operation, call.library.name, indices=indices, indptr=indptr)
     for position, array in enumerate(arrays):
         if known[position] is not None:
             arrays[position] = call.operands[position]
@@ -126,6 +131,18 @@ def _inspected(borrowed: Matrix) -> Matrix:
     given = borrowed._pattern
     pattern = inspect(borrowed._data, given.indices, given.indptr, (given.rows, given.columns))
     return Matrix(pattern.flipped() if given.transposed else pattern, borrowed._data)
+
+
+def _check_fit(operation: str, library: str, **arrays: Any) -> None:
+    """The library would wrap NumPy's or Python's integers round to 32 bits, and a bad one might turn good."""
+    for role, array in arrays.items():
+        if library_of(array) in (None, NUMPY):
+            values = gather(operation, [array], names=[role]).operands[0].ravel()
+            if values.dtype.kind in "iu" and (bad := np.flatnonzero(values != values.astype(np.int32))).size:
+                raise ValueError(
+                    f"{operation}: beside {library}'s arrays {role} must fit int32"
+                    f" but holds {values[bad[0]]} at position {bad[0]}"
+                )
 
 
 def _check_coordinates(operation: str, source: Any) -> None:

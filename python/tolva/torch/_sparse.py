@@ -68,7 +68,7 @@ def _run_transpose(
 def _fake_transpose(
     indices: Tensor, indptr: Tensor, rows: int, columns: int, block: list[int]
 ) -> tuple[Tensor, ...]:
-    wide = torch.int64 if rows >= 2**31 else None
+    wide = torch.int64 if rows // (block[0] if block else 1) >= 2**31 else None
     return (
         indices.new_empty(indices.shape, dtype=torch.int64),
         indices.new_empty(indices.shape, dtype=wide),
