@@ -295,3 +295,57 @@ def test_cuda_graph_on_a_side_stream(rng, inspected):
         x.normal_()
     graph.replay()
     close(results, step(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["linear", "conv"])
+def test_from_dense_reads_a_pruned_layer_as_its_next_call_would(kind):
+    from torch.nn.utils import prune
+
+    torch.manual_seed(0)
+    dense = nn.Linear(6, 4) if kind == "linear" else nn.Conv2d(6, 4, 1)
+    x = torch.randn(2, 6, 6, 6)
+    for name in ("weight", "bias"):
+        prune.l1_unstructured(dense, name, 0.5)
+    with torch.no_grad():
+        dense(x)
+        for parameter in dense.parameters():
+            parameter += 1
+        layer = (tolva.torch.SparseLinear if kind == "linear" else tolva.torch.SparseConv2d).from_dense(dense)
+    close(layer(x), dense(x))
+    assert layer.values.shape == (12,)
+    assert [parameter.requires_grad for parameter in layer.parameters()] == [True, True]
+
+
+def test_training_goes_on_after_loading_another_pattern():
+    layer = tolva.torch.SparseLinear(torch.eye(3))
+    optimizer = torch.optim.SGD(layer.parameters(), lr=1)
+    loss = layer(torch.ones(3)).sum()
+    loss.backward()
+    layer.load_state_dict(tolva.torch.SparseLinear(torch.full((3, 3), 5.0)).state_dict())
+    loss = layer(torch.ones(3)).sum()
+    loss.backward()
+    optimizer.step()
+    close(layer.values.detach(), torch.full((9,), 4.0))
+
+
+def test_a_fractional_bias_beside_integer_values():
+    layer = tolva.torch.SparseLinear(torch.eye(2, dtype=torch.int32), [0.5, 1.5])
+    assert layer(torch.ones(2)).tolist() == [1.5, 2.5]
+
+
+def test_new_values_for_a_transpose_under_transforms():
+    a = sparse.matrix(torch.tensor([[1.0, 2.0], [3.0, 0.0]])).T
+    x = torch.tensor([10.0, 20.0])
+    gradients = torch.func.vmap(torch.func.grad(lambda data: (a.with_data(data) @ x).sum()))(torch.ones(2, 3))
+    assert gradients.tolist() == [[10, 20, 10]] * 2
+
+
+def test_a_sparse_tensor_under_transforms_and_the_compiler():
+    a = (2 * torch.eye(3)).to_sparse_csr()
+    gradients = torch.func.vmap(torch.func.grad(lambda x: sparse.matmul(a, x).sum()))(torch.ones(2, 3))
+    close(gradients, torch.full((2, 3), 2.0))
+    product = torch.compile(lambda a, x: sparse.matmul(a, x), fullgraph=True, backend="aot_eager")
+    for n in (3, 4):
+        close(product(sparse.matrix(torch.eye(n).to_sparse_csr()), torch.ones(n)), torch.ones(n))
+    direct = torch.compile(lambda x: sparse.matmul(a, x), backend="aot_eager")
+    close(direct(torch.ones(3)), torch.full((3,), 2.0))

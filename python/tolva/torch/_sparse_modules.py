@@ -1,6 +1,6 @@
 """Layers with a sparse weight."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -30,15 +30,18 @@ class _SparseLayer(nn.Module):
             array if library is TORCH else TORCH.from_numpy(library.to_numpy(array), library.device(array))
             for array in weight._arrays()
         )
+        bias = None if bias is None else torch.as_tensor(bias)
         if bias is not None and tuple(bias.shape) != weight.shape[:1]:
             raise ValueError(
                 f"{type(self).__name__}: the bias must have shape {weight.shape[:1]}"
                 f" but has {tuple(bias.shape)}"
             )
         self.values = _parameter(values)
-        self.register_parameter(
-            "bias", None if bias is None else _parameter(torch.as_tensor(bias).to(values))
-        )
+        if bias is not None:
+            # A fractional bias beside integer values, or a complex one beside real values, keeps its type.
+            dtype = values.dtype if torch.can_cast(bias.dtype, values.dtype) else bias.dtype
+            bias = _parameter(bias.to(values.device, dtype))
+        self.register_parameter("bias", bias)
         self.epilogue = epilogue
         self._pattern: Pattern = inspect(self.values, indices, indptr, weight.shape)
 
@@ -47,11 +50,14 @@ class _SparseLayer(nn.Module):
         """The weight as a matrix over `values`."""
         return sparse.Matrix(self._pattern, self.values)
 
-    def _copy_settings(self, module: nn.Linear | nn.Conv2d) -> "Self":
-        self.values.requires_grad_(module.weight.requires_grad)
-        if module.bias is not None:
-            self.bias.requires_grad_(module.bias.requires_grad)
-        return self.train(module.training)
+    @classmethod
+    def _copy_of(cls, module: nn.Linear | nn.Conv2d, block: tuple[int, int] | None, **options: Any) -> "Self":
+        weight, bias = _current(module, "weight"), _current(module, "bias")
+        layer = cls(sparse.matrix(weight.detach().flatten(1), block), bias, **options)
+        layer.values.requires_grad_(weight.requires_grad)
+        if bias is not None:
+            layer.bias.requires_grad_(bias.requires_grad)
+        return layer.train(module.training)
 
     def _describe(self) -> str:
         weight = self.weight
@@ -131,7 +137,24 @@ class _SparseLayer(nn.Module):
         if values.shape != self.values.shape:
             # In place, so that an optimizer made before the load still holds the parameter.
             self.values.grad = None
-            self.values.data = self.values.new_empty(values.shape)
+            resized = self.values.new_empty(values.shape)
+            # While an earlier loss lives, autograd expects the old shape, until it sees a change of type.
+            other = torch.float32 if resized.dtype == torch.float64 else torch.float64
+            self.values.data = resized.new_empty(0, dtype=other)
+            self.values.data = resized
+
+
+def _current(module: nn.Module, name: str) -> Any:
+    """What the module's next call would use.
+
+    After torch.nn.utils.prune the attribute is only what the last call left: it misses any later step of an
+    optimizer, and requires no gradient if that call ran without them.
+    """
+    with torch.enable_grad():
+        if hasattr(module, f"{name}_orig") and hasattr(module, f"{name}_mask"):
+            original = getattr(module, f"{name}_orig")
+            return original * getattr(module, f"{name}_mask").to(original.dtype)
+        return getattr(module, name)
 
 
 def _parameter(tensor: Tensor) -> nn.Parameter:
@@ -153,7 +176,7 @@ class SparseLinear(_SparseLayer):
             raise TypeError(
                 f"SparseLinear.from_dense: the module must be a Linear but is a {type(module).__name__}"
             )
-        return cls(sparse.matrix(module.weight.detach(), block), module.bias)._copy_settings(module)
+        return cls._copy_of(module, block)
 
     @property
     def in_features(self) -> int:
@@ -177,7 +200,7 @@ class SparseConv2d(_SparseLayer):
         self, weight: Any, bias: Tensor | None = None, epilogue: Any = None, stride: int | tuple[int, int] = 1
     ) -> None:
         super().__init__(weight, bias, epilogue)
-        self.stride = (stride, stride) if isinstance(stride, int) else tuple(stride)
+        self.stride = tuple(stride) if isinstance(stride, Iterable) else (stride, stride)
         if len(self.stride) != 2 or min(self.stride) < 1:
             raise ValueError(f"SparseConv2d: the stride must be one or two positive integers but is {stride}")
 
@@ -197,8 +220,7 @@ class SparseConv2d(_SparseLayer):
                 "SparseConv2d.from_dense: the kernel must be 1x1, without groups or padding,"
                 f" but the module is {module}"
             )
-        weight = sparse.matrix(module.weight.detach()[:, :, 0, 0], block)
-        return cls(weight, module.bias, stride=(module.stride[0], module.stride[1]))._copy_settings(module)
+        return cls._copy_of(module, block, stride=module.stride)
 
     @property
     def in_channels(self) -> int:

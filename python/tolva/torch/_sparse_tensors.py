@@ -1,5 +1,6 @@
 """To and from torch's own sparse layouts."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,17 @@ from tolva.sparse._sources import distinct
 
 def compressed_arrays(operation: str, source: Tensor) -> tuple[Tensor, Tensor, Tensor, bool]:
     """Data, indices and indptr, and whether they are those of the transpose. Nothing is checked."""
+    # torch.func cannot wrap a compressed tensor, as it would for each of these calls.
+    is_constant = not torch._C._functorch.is_functorch_wrapped_tensor(source)
+    with torch._C._DisableFuncTorch() if is_constant else contextlib.nullcontext():
+        values, indices, indptr, by_columns = _compressed_arrays(operation, source)
+        # The compiler fails on a view of a sparse tensor. A detached one shares the memory and is no view.
+        if is_constant and not values.requires_grad:
+            values = values.detach()
+    return values, indices, indptr, by_columns
+
+
+def _compressed_arrays(operation: str, source: Tensor) -> tuple[Tensor, Tensor, Tensor, bool]:
     if source.ndim != 2 or source.dense_dim() != 0:
         raise ValueError(
             f"{operation}: a sparse tensor must have two sparse axes and no others, but has shape "
