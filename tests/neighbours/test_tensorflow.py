@@ -9,6 +9,7 @@ from backends import random_array
 from einsum.reference import assert_right, make_operands
 from tolva import _core
 from tolva._arrays import ITEM_SIZES, gather
+from tolva.compat import topi
 
 tf = pytest.importorskip("tensorflow")
 
@@ -155,3 +156,14 @@ def test_inputs_are_not_copied():
         _core.View.of(gather("test", [x]).views()[0]).address for x in (tensor, tf.stop_gradient(tensor))
     }
     assert addresses == {np.asarray(memoryview(tensor)).ctypes.data}
+
+
+def test_a_sparse_matrix_times_a_transposed_tensor():
+    a, x = tolva.sparse.matrix([[1.0, 0.0, 2.0]], dtype="float32"), tf.constant([[1.0, 2, 3], [4, 5, 6]])
+    assert tolva.sparse.linear(a, x).numpy().tolist() == [[7, 16]]
+    assert topi.nn.sparse_dense(x, a.data, a.indices, a.indptr, sparse_lhs=True).numpy().tolist() == [[7, 16]]
+
+
+def test_a_sparse_matrix_gives_wide_indices_back():
+    indices, indptr = tf.constant([2**33], tf.int64), tf.constant([0, 1], tf.int64)
+    assert tolva.sparse.csr(tf.ones(1), indices, indptr, (1, 2**34)).indices.numpy().tolist() == [2**33]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import tolva
 from tolva._arrays import Array, gather, is_compiling, library_of
 from tolva.sparse import _dispatch
 from tolva.sparse._matrix import Matrix
@@ -28,7 +29,7 @@ def linear(x: Any, w: Any, bias: Array = None, epilogue: Any = None) -> Array:
         raise ValueError(
             f"linear: the dense weight must have shape (n, {sparse.shape[1]}) but has {tuple(dense.shape)}"
         )
-    return apply("linear", sparse, dense.T if len(dense.shape) == 2 else dense, 0, bias, epilogue)
+    return apply("linear", sparse, transposed(dense) if len(dense.shape) == 2 else dense, 0, bias, epilogue)
 
 
 def conv2d(x: Array, w: Any, layout: str = "NCHW", bias: Array = None, epilogue: Any = None) -> Array:
@@ -112,6 +113,11 @@ def as_array(operation: str, value: Any, beside: Matrix) -> Array:
     if is_compiling() or library_of(value) is not None:
         return value
     return gather(operation, [beside._data, value], names=["the matrix", "the dense operand"]).operands[1]
+
+
+def transposed(dense: Array) -> Array:
+    """A view, except of TensorFlow's tensors, which have none."""
+    return dense.T if is_compiling() or hasattr(dense, "T") else tolva.transpose(dense)
 
 
 def along_axis(operation: str, bias: Array, a: Matrix, later_axes: int) -> Array:

@@ -61,7 +61,7 @@ def arrays(pattern: Pattern, data: Array) -> tuple[Array, Array, Array]:
     block = block[::-1] if pattern.transposed else block
     wide = max(entries, pattern.shape[1] // (block[1] if block else 1)) >= 2**31
     types = [
-        call.library.default_dtype("int64" if wide else given.dtype)
+        "int64" if wide else call.library.default_dtype(given.dtype)
         for given in (structure.indices, structure.indptr)
     ]
     new_data = call.empty((entries, *block), call.dtype)

@@ -2,7 +2,7 @@
 
 from tolva._arrays import Array, gather, is_compiling, library_of
 from tolva.sparse import Matrix, add, conv2d
-from tolva.sparse._functions import apply
+from tolva.sparse._functions import apply, transposed
 from tolva.sparse._pattern import Pattern
 from tolva.sparse._sources import index_arrays
 
@@ -19,7 +19,9 @@ def sparse_dense(
     """X @ W.T, or W @ X.T when `sparse_lhs`. Data of rank 1 is CSR, and of rank 3 BSR."""
     x, *arrays = _operands("sparse_dense", 2, dense_data, sparse_data, sparse_indices, sparse_indptr)
     weight = _matrix("sparse_dense", arrays, x.shape[1])
-    return apply("sparse_dense", weight, x.T, 0) if sparse_lhs else apply("sparse_dense", weight, x, 1)
+    return (
+        apply("sparse_dense", weight, transposed(x), 0) if sparse_lhs else apply("sparse_dense", weight, x, 1)
+    )
 
 
 def sparse_transpose(
