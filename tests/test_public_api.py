@@ -21,6 +21,8 @@ MODULES = [
     "tolva.torch.neurons",
 ]
 SPECIAL_METHODS = {"__call__", "__matmul__", "__rmatmul__"}
+# These come from functions, and their constructors are private.
+MADE_BY_FUNCTIONS = {"Matrix", "Plan"}
 
 
 def signature(function):
@@ -28,6 +30,10 @@ def signature(function):
     full = inspect.signature(function)
     parameters = [parameter.replace(annotation=parameter.empty) for parameter in full.parameters.values()]
     return str(full.replace(parameters=parameters, return_annotation=full.empty))
+
+
+def is_ours(function):
+    return inspect.isfunction(function) and function.__module__.startswith("tolva")
 
 
 def members(cls):
@@ -44,7 +50,7 @@ def describe(path, value):
             yield from describe(f"{path}.{name}", getattr(value, name))
         if issubclass(value, tuple):
             yield f"{path} fields {', '.join(value._fields)}"
-        elif inspect.isfunction(value.__init__) and value.__init__.__module__.startswith("tolva"):
+        elif value.__name__ not in MADE_BY_FUNCTIONS and is_ours(value.__init__):
             yield f"{path}.__init__{signature(value.__init__)}"
 
 
