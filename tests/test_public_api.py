@@ -1,4 +1,4 @@
-"""Programs are written against these names and signatures. Lines may be added to the list, and none may go."""
+"""Programs are written against these names and signatures. The record may gain lines, and never lose one."""
 
 import importlib
 import inspect

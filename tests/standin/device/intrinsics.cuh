@@ -110,12 +110,9 @@ STANDIN_UNCHECKED void init_bulk_signal(unsigned long long* signal, int) {
   *signal = 0;
 }
 
-STANDIN_UNCHECKED void announce_bulk_copies(unsigned long long* signal, int bytes) {
-  *signal += bytes;
-}
+STANDIN_UNCHECKED void announce_bulk_copies(unsigned long long* signal, int bytes) { *signal += bytes; }
 
-STANDIN_UNCHECKED void copy_bulk(void* target, const void* source, int bytes,
-                                        unsigned long long* signal) {
+STANDIN_UNCHECKED void copy_bulk(void* target, const void* source, int bytes, unsigned long long* signal) {
   if (bytes <= 0 || bytes % 16 != 0) standin_fault("a bulk copy moves a positive multiple of 16 bytes");
   *signal -= bytes;
   standin_access(source, bytes, 16, standin::Access::read);
