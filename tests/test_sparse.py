@@ -395,3 +395,9 @@ def test_an_index_does_not_wrap_round_to_jax_s_32_bits(convert):
         assert sparse.csr(data, convert([1]), [0, 1], (1, 2)).to_dense().tolist() == [[0, 1]]
         with pytest.raises(ValueError, match="4294967296 at position 0"):
             sparse.csr(data, convert([2**32]), [0, 1], (1, 2))
+
+
+def test_repeats_of_a_coo_source_add_up_in_the_type_asked_for():
+    source = scipy.sparse.coo_array((np.int8([100, 100, 100]), ([0, 0, 0], [1, 1, 1])), (2, 2))
+    assert tolva.sparse.matrix(source, dtype="float32").to_dense().tolist() == [[0, 300], [0, 0]]
+    assert source.data.tolist() == [100, 100, 100]

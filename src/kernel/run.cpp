@@ -13,6 +13,19 @@
 namespace tolva::detail::kernel {
 namespace {
 
+/// Whether two results may have an element in common. Exact for two of one layout, such as interleaved
+/// columns.
+bool collide(const TensorView& first, const TensorView& second) {
+  if (!may_overlap(first, second)) return false;
+  if (first.dtype != second.dtype || first.shape != second.shape || first.strides != second.strides)
+    return true;
+  TensorView both = first;
+  both.shape.push_back(2);
+  both.strides.push_back((static_cast<const char*>(second.data) - static_cast<const char*>(first.data)) /
+                         item_size(first.dtype));
+  return overlaps_itself(both);
+}
+
 constexpr std::size_t cached_programs = 1024;
 
 /// Ports: a source, which is a tensor or else a scalar, and the target.
@@ -148,10 +161,10 @@ void Survey::check_target(std::string_view name, const TensorView& tensor,
     fail<TypeError>(operation_, ": cannot cast ", role, " from floating point to ", tensor.dtype);
   }
   if (is_empty(tensor)) return;
-  if (std::ranges::find(targets_, tensor.data) != targets_.end()) {
-    fail<ValueError>(operation_, ": results must not share memory but ", role, " starts where another does");
+  if (std::ranges::any_of(targets_, [&](const TensorView& other) { return collide(other, tensor); })) {
+    fail<ValueError>(operation_, ": results must not share memory but ", role, " overlaps another");
   }
-  targets_.push_back(tensor.data);
+  targets_.push_back(tensor);
 }
 
 bool broadcasts_to(std::span<const std::int64_t> shape, std::span<const std::int64_t> whole) {

@@ -49,7 +49,7 @@ class Survey {
   Dims shape_;
   std::optional<Device> device_;
   std::optional<DType> promoted_;
-  std::vector<const void*> targets_;
+  std::vector<TensorView> targets_;
 };
 
 bool broadcasts_to(std::span<const std::int64_t> shape, std::span<const std::int64_t> whole);

@@ -250,3 +250,12 @@ def test_kernels_compile(compile_check):
         job.run_backward(call, [x, None, job.run(call)[2]], [True, False, True, False])
 
     compile_check(calls)
+
+
+def test_results_may_interleave_but_not_overlap():
+    x, y, memory = np.arange(4.0), np.ones(4), np.zeros(8)
+    with pytest.raises(ValueError, match="share memory"):
+        BOTH(x, y, out=(memory[:4], memory[2:6]))
+    assert not memory.any()
+    BOTH(x, y, out=(memory[::2], memory[1::2]))
+    assert memory.reshape(4, 2).T.tolist() == [result.tolist() for result in BOTH(x, y)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tolva._arrays import Array, gather, is_compiling, library_of
+from tolva._arrays import Array, dtype_name, gather, is_compiling, library_of
 from tolva._arrays.numpy import NUMPY
 from tolva.sparse._matrix import Matrix
 from tolva.sparse._pattern import Pattern, inspect, owner_of
@@ -30,6 +30,8 @@ def matrix(
     With `block`, it is stored as BSR with blocks of that shape. Otherwise a BSR source keeps its blocks.
     """
     block = None if block is None else _pair("matrix", "block", block)
+    if dtype is not None and getattr(source, "format", None) == "coo":
+        source = _widened(source, dtype_name("matrix", dtype))
     borrowed = as_sparse("matrix", source)
     if borrowed is None:
         result = _from_dense(source, block)
@@ -102,6 +104,15 @@ def index_arrays(
 
 
 _SPARSE_MODULES = ("scipy.sparse", "cupyx.scipy.sparse")
+
+
+def _widened(coo: Any, dtype: str) -> Any:
+    """Converting adds up repeated entries, which must not wrap in a narrower type than was asked for."""
+    wide = coo.copy()
+    wide.data = coo.data.astype(
+        np.promote_types(coo.dtype, "float32" if dtype.endswith("float16") else dtype)
+    )
+    return wide
 
 
 def _is_torch(value: Any) -> bool:
