@@ -30,6 +30,6 @@ def __getattr__(name: str) -> object:
     if name in ("compat", "linalg", "sparse", "tensorflow", "torch"):
         return _importlib.import_module(f"tolva.{name}")
     # cotengra asks its back end for these too, when it slices. autoray finds the arrays' own.
-    if name in ("abs", "max", "stack") and "autoray" in _sys.modules:
+    if name in ("abs", "astype", "log10", "max", "stack") and "autoray" in _sys.modules:
         return getattr(_sys.modules["autoray"].numpy, name)
     raise AttributeError(f"module 'tolva' has no attribute {name!r}")

@@ -115,8 +115,8 @@ def pack(value: Any) -> Any:
     """An argument with a marked tuple for each Matrix in it."""
     if type(value) in (list, tuple):
         return type(value)([pack(item) for item in value])
-    module = sys.modules.get("tolva.sparse")
-    if module is not None and isinstance(value, module.Matrix):
+    # Known by its name, since tolva.sparse may not be imported and the tracer cannot follow sys.modules then.
+    if type(value).__name__ == "Matrix" and hasattr(value, "_pattern"):
         return (_MATRIX_MARK, value._data, *value._pattern[:5])
     return value
 
