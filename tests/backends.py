@@ -61,6 +61,8 @@ class Backend:
     is_torch = False
     mutable = True
     negative_strides = True
+    #: Whether kernels run so slowly that tests should cut their batches short.
+    is_slow = False
 
     @property
     def is_gpu(self):
@@ -163,6 +165,7 @@ class StandIn(Backend):
     """The stand-in's H100, unless `device` names another of standin.DEVICES."""
 
     name = "stand-in"
+    is_slow = True
 
     def __init__(self, device="cuda:0"):
         self.device = device

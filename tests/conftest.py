@@ -24,6 +24,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="give each CuPy array an allocation of its own, so that a memory checker sees where it ends",
     )
+    parser.addoption(
+        "--small-batches",
+        action="store_true",
+        help="decompose fewer matrices on CuPy, for a checker that slows shared memory down",
+    )
     parser.addoption("--shard", default="0/1", metavar="I/N", help="only every Nth test, from the Ith on")
 
 
@@ -43,6 +48,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     if config.getoption("--no-pool"):
         get_backend("cupy").stop_pooling()
+    if config.getoption("--small-batches"):
+        get_backend("cupy").is_slow = True
     if not HAS_GPU:
         standin.activate()
         os.environ["TOLVA_CACHE_DIR"] = (cache := tempfile.TemporaryDirectory(prefix="tolva-")).name

@@ -33,7 +33,9 @@ def for_backend(backend, dtype, a):
     m, n = a.shape[-2:]
     if backend.name == "stand-in" and (max(m, n) > 100 or dtype != DTYPES[(m + n // 2) % 4]):
         pytest.skip("left to a real GPU")
-    if backend.name == "stand-in" and max(m, n) > 20:
+    if backend.is_slow and min(m, n) > 100:
+        return a[[12]]
+    if backend.is_slow and max(m, n) > 20:
         return a[[6, 12] if min(m, n) > 40 else [2, 6, 8, 12, 17]]
     # Checking a double result takes long doubles, which NumPy multiplies slowly.
     return a[2::4] if min(m, n) > 60 and np.finfo(dtype).bits == 64 else a
@@ -86,7 +88,7 @@ def test_a_batch_of_one(rng, n, dtype):
 @pytest.mark.parametrize("n", [2, 3, 4, 7])
 def test_small_integers_and_wild_scales(device_backend, rng, n, dtype):
     """Exact ties, zeros and splits in every position."""
-    count = {"stand-in": 200, "numpy": 20000}.get(device_backend.name, 100000)
+    count = 200 if device_backend.is_slow else 100000 if device_backend.is_gpu else 20000
     a = rng.integers(-1, 2, (count, n, n)).astype(dtype)
     a[::2] *= np.finfo(dtype).eps ** (rng.integers(0, 6, a[::2].shape) / 2)
     a[::3] += np.eye(n, dtype=dtype)
@@ -98,7 +100,7 @@ def test_small_integers_and_wild_scales(device_backend, rng, n, dtype):
 @pytest.mark.parametrize(("n", "dtype"), [(4, "float32"), (3, "float64"), (9, "float32")])
 def test_clusters_as_narrow_as_rounding_converge(device_backend, rng, n, dtype):
     """With too small a threshold, a few in 100,000 of these cycle for ever."""
-    count = 100 if device_backend.name == "stand-in" else 1200000 // n
+    count = 100 if device_backend.is_slow else 1200000 // n
     noise = np.finfo(dtype).eps * rng.integers(-2, 3, (count, n, n))
     a = (np.eye(n) * rng.uniform(1, 2, (count, 1, 1)) + noise).astype(dtype)
     for function in (linalg.eigh_ex, linalg.svd_ex):
@@ -232,7 +234,7 @@ def test_extreme_scales(device_backend, scale):
 
 def test_a_huge_batch_is_solved_as_its_pieces_are(device_backend, rng):
     a = hermitian(rng, (1001, 4, 4), "float32")
-    copies = 3 if device_backend.name == "stand-in" else 2100
+    copies = 3 if device_backend.is_slow else 2100
     for function in (linalg.eigh, linalg.svd):
         wholes = run(device_backend, function, np.tile(a, (copies, 1, 1)))
         for whole, piece in zip(wholes, run(device_backend, function, a), strict=True):
@@ -241,8 +243,8 @@ def test_a_huge_batch_is_solved_as_its_pieces_are(device_backend, rng):
 
 @pytest.mark.parametrize("shape", [(8, 2000, 9), (2, 9, 9000), (2, 70000, 3), (700, 300, 100)], ids=str)
 def test_tall_matrices(device_backend, rng, shape):
-    if device_backend.name != "cupy":
-        shape = (1 if device_backend.name == "stand-in" else min(shape[0], 8), *shape[1:])
+    if device_backend.is_slow or not device_backend.is_gpu:
+        shape = (1 if device_backend.is_slow else min(shape[0], 8), *shape[1:])
     if device_backend.name == "stand-in" and min(shape[1:]) > 9:
         pytest.skip("left to a real GPU")
     a = random_array(rng, shape, "float32") + 1
@@ -261,9 +263,10 @@ def test_full_factors_of_tall_matrices(rng):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_large_matrices_singly(rng, dtype):
-    for a in hard_matrices(rng, 300, 300, dtype, True):
-        check_eigh(a, *run(get_backend("cupy"), linalg.eigh, a))
-        check_svd(a[:, 20:], *run(get_backend("cupy"), linalg.svd, a[:, 20:]))
+    backend = get_backend("cupy")
+    for a in for_backend(backend, dtype, hard_matrices(rng, 300, 300, dtype, True)):
+        check_eigh(a, *run(backend, linalg.eigh, a))
+        check_svd(a[:, 20:], *run(backend, linalg.svd, a[:, 20:]))
 
 
 @pytest.mark.gpu
