@@ -59,6 +59,8 @@ def _contract(terms: Terms, tensors: Sequence[Array], options: Options, alpha: c
         # A gradient's gradient can reach only tensors of the graph that is being built now.
         tensors = [tf.identity(tensor) for tensor in tensors]
     wanted = [not is_eager or is_watched(tensor) for tensor in tensors]
+    if not any(wanted):
+        return run(gather("einsum", tensors), terms.text, options, alpha)
 
     def compute(*arrays: Array) -> Array:
         return run(gather("einsum", map(tf.stop_gradient, arrays)), terms.text, options, alpha)
@@ -87,7 +89,7 @@ def _contract(terms: Terms, tensors: Sequence[Array], options: Options, alpha: c
         result.set_shape(shape)
         return result, backward
 
-    return differentiable(*tensors) if any(wanted) else compute(*tensors)
+    return differentiable(*tensors)
 
 
 def _static_shape(terms: Terms, tensors: Sequence[Array]) -> list[int | None]:

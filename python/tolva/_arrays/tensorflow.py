@@ -87,9 +87,11 @@ class TensorFlow(Library):
                 if device != "cpu" or dtype == "bool" or max(shape, default=0) >= 2**31:
                     return tf.fill(tf.constant(shape, tf.int64), np.zeros((), numpy_dtype(dtype)))
                 size = _core.item_size(dtype)
-                memory = tf.raw_ops.Empty(shape=[*shape, size] if size > 1 else list(shape), dtype=tf.uint8)
+                # A list of extents, or the name of a type, would send TensorFlow down its slow path.
+                extents = np.array([*shape, size] if size > 1 else shape, np.int32)
+                memory = tf.raw_ops.Empty(shape=extents, dtype=tf.uint8)
                 _core.advise_huge_pages(self.view(memory).address, math.prod(shape) * size)
-                return tf.bitcast(memory, dtype)
+                return tf.bitcast(memory, tf.as_dtype(dtype))
         except tf.errors.ResourceExhaustedError as error:
             raise MemoryError(error.message) from None
 
