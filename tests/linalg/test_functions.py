@@ -166,3 +166,11 @@ def test_an_eigenvalue_may_overflow(device_backend, rng, n, dtype):
     assert not run(device_backend, linalg.expmh, -a[0]).any()
     floored = run(device_backend, lambda a: linalg.sqrtmh(a, floor=4), -a[0])
     np.testing.assert_allclose(floored.astype(complex), 2 * np.eye(n), atol=2 * tolerance)
+
+
+def test_positional_arguments_of_numpy_and_scipy_are_not_misread():
+    a = np.diag([1.0, -2.0])
+    with pytest.raises(TypeError, match="rank must be an integer but is True"):
+        linalg.svd(a, False, True)
+    with pytest.raises(TypeError, match="rotation must be True or False but is 'right'"):
+        linalg.polar(a, "right")

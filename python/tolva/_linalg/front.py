@@ -1,5 +1,6 @@
 """Reads the arguments of tolva.linalg's functions, and hands them to the core or to PyTorch."""
 
+import contextlib
 import operator
 from typing import Any
 
@@ -29,10 +30,18 @@ def _matrices(name: str, a: Any, square: bool = False) -> Call:
 
 
 def _integer(name: str, role: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name}: {role} must be an integer but is {value!r}") from None
+    """No bool, since NumPy's svd has `compute_uv` where this one has `rank`."""
+    if not isinstance(value, (bool, np.bool_)):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(f"{name}: {role} must be an integer but is {value!r}")
+
+
+def _flag(name: str, role: str, value: Any) -> bool:
+    """Not just any true value, since SciPy's polar has `side` where this one has `rotation`."""
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name}: {role} must be True or False but is {value!r}")
+    return bool(value)
 
 
 def _real(name: str, role: str, value: Any) -> float:
@@ -84,7 +93,9 @@ def eigh(
     operation = operations.EIGH_EX if with_info else operations.EIGH
     name = operation.name
     call = _matrices(name, a, square=True)
-    return _run(operation, call, _is_upper(name, uplo), bool(sort), *_limits(name, tol, max_sweeps))
+    return _run(
+        operation, call, _is_upper(name, uplo), _flag(name, "sort", sort), *_limits(name, tol, max_sweeps)
+    )
 
 
 @traceable
@@ -105,7 +116,7 @@ def svd(
             raise ValueError(
                 f"{name}: rank must be from 0 to {min(shape[-2:])} for shape {shape} but is {rank}"
             )
-    return _run(operation, call, bool(full), rank, *_limits(name, tol, max_sweeps))
+    return _run(operation, call, _flag(name, "full_matrices", full), rank, *_limits(name, tol, max_sweeps))
 
 
 @traceable
@@ -122,7 +133,7 @@ def function(name: str, a: Array, p: float, floor: float | None) -> Array:
 
 @traceable
 def polar(a: Array, rotation: bool) -> Array:
-    return _run(operations.POLAR, _matrices("polar", a), bool(rotation))[0]
+    return _run(operations.POLAR, _matrices("polar", a), _flag("polar", "rotation", rotation))[0]
 
 
 def _adjoint(operation: Operation, factors: dict[str, Any], gradients: dict[str, Any]) -> Array:
