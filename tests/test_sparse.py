@@ -424,3 +424,24 @@ def test_errors_name_what_the_user_called():
     other.indices[1] = 7
     with pytest.raises(ValueError, match=r"^einsum: indices must be from 0 to 1"):
         tolva.einsum("ij,j", other, np.ones(2))
+
+
+def test_repeats_are_not_added_up_in_a_narrower_type():
+    zeros = np.zeros(300, np.int32)
+    for dtype in (np.int8, np.bool_):
+        coo = scipy.sparse.coo_array((np.ones(300, dtype), (zeros, zeros)), shape=(1, 1))
+        assert sparse.matmul(coo, np.ones(1)).tolist() == [300]
+    narrow = sparse.csr(np.ones(300, np.int8), zeros, [0, 300], (1, 1))
+    assert sparse.matrix(narrow, (1, 1), "float64").data.item() == 300
+    half = sparse.csr(np.ones(5000, np.float16), np.zeros(5000, np.int32), [0, 5000], (1, 1))
+    assert sparse.matrix(half, (1, 1)).data.item() == 5000
+    pytest.importorskip("torch")
+    assert half.to_torch().values().item() == 5000
+
+
+def test_augmented_assignment_to_data():
+    a = sparse.matrix(np.array([[1.0, 2.0], [0.0, 3.0]]))
+    a.data *= 2
+    with pytest.raises(AttributeError, match="use with_data"):
+        a.T.data *= 2
+    assert a.to_dense().tolist() == [[2, 4], [0, 6]]

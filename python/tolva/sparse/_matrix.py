@@ -33,7 +33,9 @@ class Matrix:
     __array_priority__ = 1000
     ndim = 2
 
-    def __init__(self, pattern: Pattern, data: Array, is_guest: bool = False) -> None:
+    def __init__(self, pattern: Pattern, data: Array = None, is_guest: bool = False) -> None:
+        if not isinstance(pattern, Pattern):
+            raise TypeError("Matrix: make one with tolva.sparse.matrix, csr or bsr")
         self._pattern = pattern
         #: In the order stored, which is by columns for a transpose.
         self._data = data
@@ -72,6 +74,12 @@ class Matrix:
     def data(self) -> Array:
         """The values themselves. Of a transpose, they are a reordered copy."""
         return self._arrays()[0] if self._pattern.transposed else self._data
+
+    @data.setter
+    def data(self, data: Array) -> None:
+        # `a.data *= 2` ends by assigning the array that it has changed.
+        if data is not self._data or self._pattern.transposed:
+            raise AttributeError("Matrix: data cannot be replaced: use with_data")
 
     @property
     def indices(self) -> Array:

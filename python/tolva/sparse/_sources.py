@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tolva._arrays import Array, dtype_name, gather, is_compiling, library_of, to_keep
+from tolva._arrays.dtypes import HALF_TYPES
 from tolva._arrays.numpy import NUMPY
 from tolva.sparse._matrix import Matrix
 from tolva.sparse._pattern import Pattern, inspect, owner_of
@@ -44,10 +45,10 @@ def matrix(
             result = Matrix(result._pattern, result._data.copy())
     if borrowed is not None and borrowed is not source and result._pattern.transposed:
         result = _from_arrays("matrix", len(result._data.shape), *result._arrays(), result.shape)
-    if block is not None and block != result.block:
-        result = _with_blocks(result, block)
     if dtype is not None:
         result = result._cast("matrix", dtype)
+    if block is not None and block != result.block:
+        result = _with_blocks(result, block)
     return result if device is None else result.to(device)
 
 
@@ -68,6 +69,7 @@ def as_sparse(operation: str, value: Any) -> Matrix | None:
             raise ValueError(f"{operation}: a sparse operand must have two axes but has shape {value.shape}")
         if value.format == "coo" and isinstance(value.data, np.ndarray):
             _check_coordinates(operation, value)
+            value = _csr_with_repeats(value) if value.dtype.kind in "biu" else value
         value = value if value.format in ("csr", "csc", "bsr") else value.tocsr()
         arrays, by_columns = [value.data, value.indices, value.indptr], value.format == "csc"
     else:
@@ -106,6 +108,13 @@ def index_arrays(
 _SPARSE_MODULES = ("scipy.sparse", "cupyx.scipy.sparse")
 
 
+def _csr_with_repeats(coo: Any) -> Any:
+    """Added up now, repeated integers could wrap in a narrower type than that of the product."""
+    order = np.lexsort((coo.col, coo.row))
+    indptr = np.searchsorted(coo.row[order], np.arange(coo.shape[0] + 1))
+    return sys.modules["scipy.sparse"].csr_matrix((coo.data[order], coo.col[order], indptr), coo.shape)
+
+
 def _widened(coo: Any, dtype: str) -> Any:
     """Converting adds up repeated entries, which must not wrap in a narrower type than was asked for."""
     wide = coo.copy()
@@ -135,6 +144,10 @@ def _from_arrays(operation: str, rank: int, data: Array, indices: Array, indptr:
     if len(data.shape) != rank:
         wanted = "[entries]" if rank == 1 else "[blocks, r, c]"
         raise ValueError(f"{operation}: data must have shape {wanted} but has {tuple(data.shape)}")
+    if _is_torch(data) and sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(data):
+        raise TypeError(
+            f"{operation}: a Matrix cannot be made under torch.func: make it outside and use with_data"
+        )
     return Matrix(inspect(data, indices, indptr, _pair(operation, "shape", shape)), data)
 
 
@@ -216,14 +229,21 @@ def _with_blocks(source: Matrix, block: tuple[int, int]) -> Matrix:
     kept_rows, kept_columns, places = distinct(rows // block[0], columns // block[1])
     places = (places * block[0] + rows % block[0]) * block[1] + columns % block[1]
     size = len(kept_rows) * block[0] * block[1]
-    if library.name == "PyTorch":
-        places = library.from_numpy(places, library.device(values))
-        data = values.new_zeros(size).index_put((places,), values.reshape(-1), accumulate=True)
-    else:
-        data = np.zeros(size, library.to_numpy(values[:0]).dtype)
-        np.add.at(data, places, library.to_numpy(values).ravel())
+    data = add_up((values if library.name == "PyTorch" else library.to_numpy(values)).ravel(), places, size)
     result = _assemble(data.reshape(-1, *block), kept_rows, kept_columns, source.shape, values)
     return Matrix(result._pattern, result._data, source._is_guest)
+
+
+def add_up(values: Array, places: np.ndarray, count: int) -> Array:
+    """`count` sums of the rows of torch's or NumPy's values. Half types are summed in float32."""
+    library, shape = owner_of(values), (count, *values.shape[1:])
+    is_half = library.dtype(values) in HALF_TYPES
+    if library is NUMPY:
+        sums = np.zeros(shape, np.float32 if is_half else values.dtype)
+        np.add.at(sums, places, values.astype(sums.dtype, copy=False))
+        return sums.astype(values.dtype, copy=False)
+    terms, index = values.float() if is_half else values, library.from_numpy(places, library.device(values))
+    return terms.new_zeros(shape).index_put((index,), terms, accumulate=True).to(values.dtype)
 
 
 def distinct(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

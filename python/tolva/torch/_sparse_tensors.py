@@ -10,7 +10,7 @@ from torch import Tensor
 from tolva._arrays import Array
 from tolva._arrays.torch import TORCH
 from tolva.sparse._pattern import owner_of
-from tolva.sparse._sources import distinct
+from tolva.sparse._sources import add_up, distinct
 
 
 def compressed_arrays(operation: str, source: Tensor) -> tuple[Tensor, Tensor, Tensor, bool]:
@@ -53,8 +53,7 @@ def to_sparse_tensor(data: Array, indices: Array, indptr: Array, shape: tuple[in
     values = data if library is TORCH else TORCH.from_numpy(np.array(library.to_numpy(data)), device)
     indices, indptr = library.to_numpy(indices), library.to_numpy(indptr)
     rows, columns, places = distinct(np.repeat(np.arange(len(indptr) - 1), np.diff(indptr)), indices)
-    summed = values.new_zeros((len(rows), *values.shape[1:]))
-    summed = summed.index_put((TORCH.from_numpy(places, device),), values, accumulate=True)
+    summed = add_up(values, places, len(rows))
     dtype = np.promote_types(indices.dtype, indptr.dtype)
     starts = np.searchsorted(rows, np.arange(len(indptr)))
     arrays = [TORCH.from_numpy(array.astype(dtype), device) for array in (starts, columns)]
