@@ -189,7 +189,7 @@ def test_sparse_linear_trains_as_the_masked_layer(torch_device, block):
     dense = pruned_layer(nn.Linear(10, 8), torch_device)
     layer, mask = tolva.torch.SparseLinear.from_dense(dense, block), dense.weight != 0
     dense.weight.register_hook(lambda grad: grad * mask)
-    assert (layer.in_features, layer.out_features, layer.values.numel()) == (10, 8, mask.sum())
+    assert (layer.in_features, layer.out_features, layer.weight_values.numel()) == (10, 8, mask.sum())
     x = torch.randn(2, 3, 10, device=torch_device)
     for module in (dense, layer):
         optimizer = torch.optim.SGD(module.parameters(), 0.1)
@@ -209,7 +209,7 @@ def test_autocast(torch_device):
         close(result, dense(x), atol=0.03, rtol=0.03)
         assert sparse.add(x[0], layer.weight).dtype == torch.float32
     result.sum().backward()
-    assert layer.values.grad.dtype == layer.bias.grad.dtype == torch.float32
+    assert layer.weight_values.grad.dtype == layer.bias.grad.dtype == torch.float32
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
@@ -248,7 +248,7 @@ def test_saving_copying_and_moving(torch_device):
     ):
         close(model.to(torch_device)(x.to(torch_device)).cpu(), expected)
     close(second.double()(x.double().to(torch_device)).float().cpu(), expected)
-    broken = first.state_dict()
+    broken = copy.deepcopy(first.state_dict())
     broken["0.indices"][2] = 10
     with pytest.raises(RuntimeError, match="hold 10 at position 2"):
         first.load_state_dict(broken)
@@ -312,7 +312,7 @@ def test_from_dense_reads_a_pruned_layer_as_its_next_call_would(kind):
             parameter += 1
         layer = (tolva.torch.SparseLinear if kind == "linear" else tolva.torch.SparseConv2d).from_dense(dense)
     close(layer(x), dense(x))
-    assert layer.values.shape == (12,)
+    assert layer.weight_values.shape == (12,)
     assert [parameter.requires_grad for parameter in layer.parameters()] == [True, True]
 
 
@@ -325,7 +325,7 @@ def test_training_goes_on_after_loading_another_pattern():
     loss = layer(torch.ones(3)).sum()
     loss.backward()
     optimizer.step()
-    close(layer.values.detach(), torch.full((9,), 4.0))
+    close(layer.weight_values.detach(), torch.full((9,), 4.0))
 
 
 def test_a_fractional_bias_beside_integer_values():
