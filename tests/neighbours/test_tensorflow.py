@@ -181,3 +181,26 @@ def test_matrices_and_plans_follow_a_variable():
     assert a.explain().startswith("CSR 2x2 float32")
     with tf.GradientTape(), pytest.raises(TypeError, match="GradientTape watches"):
         a @ x
+
+
+def test_wrapped_tensors_do_not_lose_their_gradients():
+    x, weight = tf.constant([1.0, 2.0]), tf.keras.Variable([3.0, 4.0])
+    with pytest.raises(TypeError, match=r"operand 1: a Keras variable .* `value`"):
+        tolva.einsum("i,i", x, weight)
+    with pytest.raises(TypeError, match="TensorFlow arrays: stack them"):
+        tolva.einsum("i,i", x, [x[0], x[1]])
+    with tf.GradientTape() as tape:
+        y = tolva.einsum("i,i", x, weight.value)
+    assert tape.gradient(y, weight).numpy().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_forward_mode(wrap):
+    from tolva.tensorflow import einsum
+
+    x = tf.constant([[1.0, 2.0], [3.0, 4.0]])
+    with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
+        y = wrap(lambda x: einsum("ij,ij->", x, x) + tf.reduce_sum(x))(x)
+        with pytest.raises(TypeError, match="ForwardAccumulator"):
+            tolva.linalg.svdvals(x)
+    assert accumulator.jvp(y) == 24

@@ -184,6 +184,7 @@ def _convert(value: Any, library: Library, keep_numbers: bool) -> tuple[Any, str
         return value, _NUMBER_TYPES[type(value)]
     if is_symbolic(value):
         return value, "int64" if hasattr(value, "__index__") else "float64"
+    _refuse_wrapped_tensors(value)
     array = np.asarray(value)
     dtype = name_of(array.dtype)
     if dtype not in KINDS:
@@ -191,6 +192,20 @@ def _convert(value: Any, library: Library, keep_numbers: bool) -> tuple[Any, str
             f"it must be an array, a number or a list of numbers, not this {type(value).__name__}"
         )
     return array, None if library.has_numpy_rules else dtype
+
+
+def _refuse_wrapped_tensors(value: Any) -> None:
+    """NumPy would read their values, and so cut them off from their gradients."""
+    level, seen = [value], set[int]()
+    while level:
+        for cls, item in dict(zip(map(type, level), level, strict=True)).items():
+            if any(str(base.__module__).startswith("keras.") for base in cls.__mro__):
+                raise TypeError("a Keras variable is no array: pass its `value`")
+            if (owner := library_of(item)) and owner is not NUMPY:
+                raise TypeError(f"it is a sequence that holds {owner.name} arrays: stack them into one")
+        nested = {id(item): item for item in level if isinstance(item, (list, tuple))}
+        level = [item for key, items in nested.items() if key not in seen for item in items]
+        seen.update(nested)
 
 
 def _promote(operation: str, library: Library, arrays: Sequence[Array], weak: Iterable[str]) -> str:

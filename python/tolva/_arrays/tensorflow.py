@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.ops import gradients_util
 
 from tolva import _core
 from tolva._arrays.dtypes import numpy_dtype
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 def is_watched(tensor: Array) -> bool:
-    """Whether a gradient tape follows an eager tensor."""
-    return record.should_record_backprop([tensor])
+    """Whether a gradient tape or a forward accumulator follows an eager tensor."""
+    return gradients_util.PossibleTapeGradientTypes([tensor]) != gradients_util.POSSIBLE_GRADIENT_TYPES_NONE
 
 
 def _placement(device: str) -> str:
@@ -61,8 +61,9 @@ class TensorFlow(Library):
     def view(self, array: Array) -> _core.View:
         if is_watched(array):
             raise TypeError(
-                "a GradientTape watches this tensor, but of tolva's functions only einsum, tensordot and "
-                "transpose have gradients in TensorFlow: pass tf.stop_gradient of it"
+                "a ForwardAccumulator or a GradientTape watches this tensor, but in TensorFlow only "
+                "tensordot, transpose and a dense einsum without an epilogue have gradients: "
+                "pass tf.stop_gradient of it"
             )
         if 0 in array.shape:
             return _core.View(0, self.dtype(array), self.device(array), list(array.shape))

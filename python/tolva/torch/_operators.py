@@ -8,11 +8,12 @@ An operation is three layers, each skipped when it has nothing to do:
 """
 
 import contextlib
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -72,8 +73,10 @@ def is_differentiated(*arguments: Any) -> bool:
 
 
 def _are_differentiated(tensors: list[Tensor]) -> bool:
-    if torch._C._are_functorch_transforms_active():
-        return True
+    return torch._C._are_functorch_transforms_active() or _autograd_follows(tensors)
+
+
+def _autograd_follows(tensors: list[Tensor]) -> bool:
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
         return True
     return forward_ad._current_level >= 0 and any(
@@ -87,6 +90,38 @@ def is_distributed(*tensors: Any) -> bool:
     return module is not None and any(isinstance(tensor, module.DTensor) for tensor in tensors)
 
 
+class _NoDerivative(torch.autograd.Function):
+    """Runs an operator that autograd meets without its Function, as in an exported program."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, run: Callable[[], Any], *tensors: Tensor) -> Any:
+        ctx.operator, results = name, run()
+        return results if isinstance(results, Tensor) else tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{ctx.operator}: the bare operator, as torch.export and torch.fx record it, has no derivative: "
+            "differentiate the original function or module"
+        )
+
+    jvp = backward
+
+
+def _guard_derivatives(overload: Any, run: Callable[..., Any], keys: Any, *arguments: Any) -> Any:
+    """torch's default would leave the operator's share out of a gradient, with a warning at most."""
+
+    def below() -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+    tensors = _tensors(arguments)
+    if _autograd_follows(tensors):
+        return _NoDerivative.apply(overload.name(), below, *tensors)
+    # Compiled graphs come this way too, and a second dispatch would cost each call some 10 us.
+    return run(*arguments) if _are_plain(tensors) else below()
+
+
 def operator(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
     """Registers tolva::<schema>, which has no derivative, and gives a function that calls it.
 
@@ -98,6 +133,7 @@ def operator(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> 
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tolva::{name}", fake, lib=_library)
     overload = getattr(torch.ops.tolva, name).default
+    _library.impl(name, functools.partial(_guard_derivatives, overload, run), "Autograd", with_keyset=True)
 
     def call(*arguments: Any) -> Any:
         return run(*arguments) if is_plain(*arguments) else overload(*arguments)

@@ -78,6 +78,10 @@ class _Neuron(VersionedModule):
                 f"{type(self).__name__}: surrogate_function must be an expression in z, or a Sigmoid, ATan, "
                 f"PiecewiseQuadratic or LeakyKReLU of tolva.torch.neurons, but is {surrogate_function!r}"
             )
+        elif any(isinstance(value, nn.Parameter) for value in vars(surrogate_function).values()):
+            raise TypeError(
+                f"{type(self).__name__}: a surrogate cannot hold a Parameter: the spikes do not depend on it"
+            )
         # A copy, since the default is shared.
         self.surrogate_function = copy.copy(surrogate_function)
         self.detach_reset = detach_reset
@@ -236,6 +240,10 @@ class PLIF(_Leaky):
         surrogate_function: Surrogate | str = _SIGMOID,
         detach_reset: bool = False,
     ) -> None:
+        if not isinstance(init_tau, numbers.Real):
+            raise TypeError(
+                f"PLIF: init_tau must be a number, but is {init_tau!r}; for one tau per neuron, replace `w`"
+            )
         w = nn.Parameter(torch.tensor(-math.log(_checked("PLIF", "init_tau", init_tau) - 1)))
         super().__init__(surrogate_function, detach_reset, w=w, v_threshold=v_threshold, v_reset=v_reset)
         self.decay_input = decay_input
