@@ -19,16 +19,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="only the conformance tests on NumPy arrays, to repeat for each instruction set or build",
     )
-    parser.addoption(
-        "--no-pool",
-        action="store_true",
-        help="give each CuPy array an allocation of its own, so that a memory checker sees where it ends",
-    )
-    parser.addoption(
-        "--small-batches",
-        action="store_true",
-        help="decompose fewer matrices on CuPy, for a checker that slows shared memory down",
-    )
+    parser.addoption("--sanitizer", help="the tool of compute-sanitizer that watches this run")
     parser.addoption("--shard", default="0/1", metavar="I/N", help="only every Nth test, from the Ith on")
 
 
@@ -46,10 +37,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
-    if config.getoption("--no-pool"):
+    if tool := config.getoption("--sanitizer"):
+        # Only in an allocation of its own does a checker see where an array ends.
         get_backend("cupy").stop_pooling()
-    if config.getoption("--small-batches"):
-        get_backend("cupy").is_slow = True
+        get_backend("cupy").is_slow = tool == "racecheck"
     if not HAS_GPU:
         standin.activate()
         os.environ["TOLVA_CACHE_DIR"] = (cache := tempfile.TemporaryDirectory(prefix="tolva-")).name
@@ -57,6 +48,9 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    unfit = item.get_closest_marker("unfit_for")
+    if unfit and item.config.getoption("--sanitizer") in unfit.args:
+        pytest.skip(unfit.kwargs["reason"])
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a GPU")
 

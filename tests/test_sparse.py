@@ -347,6 +347,7 @@ def test_bad_calls(rng):
     assert (out == 7).all()
 
 
+@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
 def test_many_threads_share_one_matrix(rng, device_backend):
     case = random_case(rng, (50, 40))
     a, x = case.matrix(device_backend), random_array(rng, (50,), "float32")

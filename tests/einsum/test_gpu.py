@@ -42,6 +42,7 @@ def test_cupy_side_stream():
         assert (tolva.einsum(CHAIN, a, a, a).get() == 256**2).all()
 
 
+@pytest.mark.unfit_for("racecheck", reason="the product of JAX faults under it")
 def test_jax_is_ordered_on_both_sides():
     backend = get_backend("jax-cuda")
     a = backend.array(np.full((2048, 2048), 1 / 2048, np.float32))

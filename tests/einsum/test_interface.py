@@ -139,6 +139,7 @@ def test_plans_are_pickled_with_a_format():
         plan.__setstate__({"format": 99})
 
 
+@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
 def test_many_threads_get_the_same_bits(device_backend, rng):
     arrays = [device_backend.array(random_array(rng, (48, 48), "float32")) for _ in range(3)]
     plan = tolva.plan("ij,jk,lk", *arrays)

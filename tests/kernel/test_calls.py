@@ -204,6 +204,7 @@ def test_many_operands(device_backend):
     assert device_backend.numpy(kernel(*[device_backend.array(np.ones(5))] * 150)).tolist() == [150] * 5
 
 
+@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
 def test_threads_share_a_kernel(device_backend):
     def total(value):
         return device_backend.numpy(TOTAL(device_backend.array(np.full((20, 500), float(value))))[1])

@@ -65,6 +65,7 @@ def test_100000_calls_with_changing_shapes_leave_memory_flat(rng, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.unfit_for("memcheck", "racecheck", reason="it measures the pool, which is off under a sanitizer")
 def test_changing_shapes_on_a_gpu_draw_on_few_kernels_and_leave_memory_flat(rng, name):
     cupy = get_backend("cupy").cupy
     call, compiled = changing_call(name, cupy, (30_000, 8, 8)), cuda.compile_count()
