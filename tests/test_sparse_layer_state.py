@@ -33,27 +33,23 @@ def write_into(layer, source):
     return layer
 
 
-@pytest.mark.parametrize("then", ["call", "copy", "move", "compile"])
-def test_writing_into_a_state_dict(make, x, then):
+@pytest.mark.parametrize("then", ["call", "transform", "copy", "move"])
+def test_another_pattern_in_the_state_dict_must_be_loaded(make, x, then):
     layer = write_into(make(FIRST), make(SECOND))
-    if then == "copy":
-        layer = copy.deepcopy(layer)
-    elif then == "move":
-        layer, x = layer.cpu(), x.cpu()
-    elif then == "compile":
-        torch.compiler.reset()
-        layer = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    uses = {
+        "call": lambda: layer(x),
+        "transform": lambda: torch.func.jacrev(layer)(x),
+        "copy": lambda: copy.deepcopy(layer),
+        "move": layer.cpu,
+    }
+    with pytest.raises(ValueError, match="pass it to load_state_dict"):
+        uses[then]()
+    layer.load_state_dict(layer.state_dict(keep_vars=then == "call"))
     assert layer(x).tolist() == SECOND_RESULT
 
 
-def test_a_bad_index_written_into_a_state_dict(make, x):
-    layer = make(FIRST)
-    indices = layer.state_dict()["indices"]
-    indices[1] = 3
-    with pytest.raises(ValueError, match="hold 3 at position 1"):
-        layer(x)
-    indices[1] = 2
-    assert layer(x).tolist() == FIRST_RESULT
+def test_other_values_may_be_written_into_the_state_dict(make, x):
+    assert write_into(make(FIRST), make([[2.0, 0, 4], [0, 6, 0]]))(x).tolist() == [402, 60]
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -62,7 +58,8 @@ def test_a_distributed_checkpoint(make, x, tmp_path):
 
     layer = make(FIRST)
     checkpoint.save(make(SECOND).state_dict(), checkpoint_id=tmp_path)
-    checkpoint.load(layer.state_dict(), checkpoint_id=tmp_path)
+    checkpoint.load(state := layer.state_dict(), checkpoint_id=tmp_path)
+    layer.load_state_dict(state)
     assert layer(x).tolist() == SECOND_RESULT
 
 
@@ -72,13 +69,14 @@ def test_functional_call(make, x):
     assert layer(x).tolist() == FIRST_RESULT
 
 
-@pytest.mark.parametrize(("loaded", "expected"), [(SECOND, SECOND_RESULT), ([[1.0] * 3] * 2, FIRST_RESULT)])
-def test_an_earlier_state_dict_stays_one_model(make, x, loaded, expected):
-    layer, other = make(FIRST), make(FIRST)
+@pytest.mark.parametrize("loaded", [SECOND, [[1.0] * 3] * 2])
+def test_what_shared_the_old_pattern_keeps_its_values(make, x, loaded):
+    layer, sharing, later = make(FIRST), make(SECOND), make(SECOND)
     earlier = layer.state_dict()
+    sharing.load_state_dict(earlier, assign=True)
     layer.load_state_dict(make(loaded).state_dict())
-    other.load_state_dict(earlier)
-    assert other(x).tolist() == expected
+    later.load_state_dict(earlier)
+    assert sharing(x).tolist() == later(x).tolist() == FIRST_RESULT
 
 
 @pytest.mark.parametrize(("loaded", "gradient"), [(SECOND, [10, 1, 100]), ([[0, 0, 1.0], [0] * 3], [100])])
@@ -99,6 +97,8 @@ def test_parametrized_and_pruned_values(make, x):
     first, second = (prune.l1_unstructured(make(w), "weight_values", 1) for w in (FIRST, SECOND))
     first.load_state_dict(second.state_dict())
     assert first(x).tolist() == [0, 706]
+    with pytest.raises(RuntimeError, match="only be loaded together"):
+        first.load_state_dict(make(FIRST).state_dict(), strict=False)
 
 
 def test_the_epilogues_tensors_belong_to_the_layer(make, x):
@@ -113,6 +113,8 @@ def test_the_epilogues_tensors_belong_to_the_layer(make, x):
         assert model(x.double()).tolist() == [407, 96]
     layer(x.double()).sum().backward()
     assert layer.epilogue_gain.grad.tolist() == FIRST_RESULT
+    with pytest.raises(TypeError, match="epilogue must be"):
+        layer.epilogue = nn.ReLU()
     layer.epilogue = None
     assert "epilogue_gain" not in layer.state_dict()
     assert layer(x.double()).tolist() == FIRST_RESULT

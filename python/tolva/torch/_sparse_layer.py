@@ -1,12 +1,13 @@
 """The state of a layer with a sparse weight, and how it is moved, saved and loaded."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from tolva import sparse
+from tolva._arrays import is_compiling
 from tolva._arrays.torch import TORCH
 from tolva._epilogue import resolve
 from tolva._kernel.elementwise import Bound
@@ -53,6 +54,10 @@ class SparseLayer(nn.Module):
         self._shown: list[Tensor] = []
         self._shown_versions: list[int] = []
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # nn.Module would register a module under this name, and never ask the property.
+        (object if name == "epilogue" else nn.Module).__setattr__(self, name, value)
+
     @property
     def epilogue(self) -> Any:
         if not self._bound_names:
@@ -76,24 +81,23 @@ class SparseLayer(nn.Module):
     @property
     def weight(self) -> sparse.Matrix:
         """The weight as a matrix over `weight_values`."""
-        self._follow_state_dict()
+        if not is_compiling():
+            self._check_state_dict()
         pattern = self._pattern
         # torch.func.functional_call lends the keys of a state_dict as attributes.
         if "indices" in self.__dict__:
             pattern = Pattern(self.__dict__["indices"], self.__dict__["indptr"], *pattern.shape)
         return sparse.Matrix(pattern, self.weight_values)
 
-    def _follow_state_dict(self) -> None:
-        """A distributed checkpoint is loaded by writing into the tensors of a state_dict."""
+    def _check_state_dict(self) -> None:
+        """Whoever wrote another pattern into a state_dict has also written the live values."""
         versions = [tensor._version for tensor in self._shown]
-        if versions != self._shown_versions:
-            if not all(map(torch.equal, self._shown, self._pattern[:2])):
-                indices, indptr = self._shown
-                self._pattern = self._inspect(indices, indptr, self.weight_values, self.weight_values.device)
-            self._shown_versions = versions
-
-    # As torch.compiler.assume_constant_result, which would load the compiler: it runs once for each trace.
-    _follow_state_dict._dynamo_marked_constant = True  # type: ignore[attr-defined]
+        if versions != self._shown_versions and not _are_equal(self._shown, self._pattern[:2]):
+            raise ValueError(
+                f"{type(self).__name__}: another pattern was written into this layer's state_dict. After "
+                "loading in place, pass it to load_state_dict; when averaging, leave out the integer tensors"
+            )
+        self._shown_versions = versions
 
     def _forget_state_dict(self) -> None:
         self._shown, self._shown_versions = [], []
@@ -120,7 +124,7 @@ class SparseLayer(nn.Module):
             return inspect(placeholder, indices.to(device), indptr.to(device), self._pattern.shape)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Self":
-        self._follow_state_dict()
+        self._check_state_dict()
         super()._apply(fn, recurse)
         if self.weight_values.device != self._pattern.indptr.device:
             self._pattern = self._inspect(*self._pattern[:2], self.weight_values, self.weight_values.device)
@@ -128,7 +132,7 @@ class SparseLayer(nn.Module):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        self._follow_state_dict()
+        self._check_state_dict()
         indices, indptr, *shape = self._pattern[:4]
         state = {key: value for key, value in super().__getstate__().items() if not key.startswith("_shown")}
         return state | {"_pattern": (_FORMAT_VERSION, indices.clone(), indptr.clone(), *shape)}
@@ -167,9 +171,8 @@ class SparseLayer(nn.Module):
         missing_keys += [key for key in own if key not in state_dict]
         if any(key in state_dict for key in own[:2]):
             try:
-                self._load_pattern(
-                    [state_dict.get(key) for key in (*own, prefix + "weight_values")], local_metadata
-                )
+                saved = [*map(state_dict.get, own), self._saved_values(state_dict, prefix)]
+                self._load_pattern(saved, local_metadata)
             except (TypeError, ValueError) as error:
                 error_msgs.append(f"{prefix}{type(self).__name__}: {error}")
                 return
@@ -178,10 +181,15 @@ class SparseLayer(nn.Module):
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
 
+    def _saved_values(self, state_dict: Mapping[str, Any], prefix: str) -> Tensor | None:
+        """A pruned or parametrized layer computes them from other keys, and its own stand in for them."""
+        if "weight_values" in self._parameters:
+            return state_dict.get(prefix + "weight_values")
+        sources = (name for name, _ in self.named_parameters() if "weight_values" in name)
+        return self.weight_values if all(prefix + name in state_dict for name in sources) else None
+
     def _load_pattern(self, saved: list[Any], metadata: dict[str, Any]) -> None:
         indices, indptr, header, values = saved
-        if "weight_values" not in self._parameters:  # Pruned or parametrized: other keys give them.
-            values = self.weight_values
         if indices is None or indptr is None or header is None or values is None:
             raise ValueError("indices, indptr, format and weight_values can only be loaded together")
         version, *shape = header.tolist()
@@ -191,23 +199,26 @@ class SparseLayer(nn.Module):
             raise ValueError(
                 f"the weight has shape {self._pattern.shape} but the saved one has {tuple(shape)}"
             )
-        is_assigned = metadata.get("assign_to_params_buffers")
-        device = values.device if is_assigned else self.weight_values.device
-        self._pattern = self._inspect(indices, indptr, values, device)
-        if is_assigned or values.shape != self.weight_values.shape:
+        device = values.device if metadata.get("assign_to_params_buffers") else self.weight_values.device
+        old, self._pattern = self._pattern, self._inspect(indices, indptr, values, device)
+        if not _are_equal(self._shown, self._pattern[:2]):
             self._forget_state_dict()
-        # An earlier state_dict that goes on sharing the values must get their new pattern too.
-        for shown, loaded in zip(self._shown, self._pattern, strict=False):
-            shown.copy_(loaded)
-        self._shown_versions = [tensor._version for tensor in self._shown]
-        if values.shape != self.weight_values.shape:
-            _resize(self.weight_values, values.shape)
+        is_same = _are_equal(old[:2], self._pattern[:2]) and values.shape == self.weight_values.shape
+        if "weight_values" in self._parameters and not is_same:
+            _renew(self.weight_values, values.shape)
+
+
+def _are_equal(firsts: Sequence[Tensor], seconds: Sequence[Tensor]) -> bool:
+    return all(a.device == b.device and torch.equal(a, b) for a, b in zip(firsts, seconds, strict=False))
 
 
 @torch.inference_mode(False)
-def _resize(parameter: Tensor, shape: torch.Size) -> None:
-    """In place, so that an optimizer made before a load still holds the parameter."""
+def _renew(parameter: Tensor, shape: torch.Size) -> None:
+    """New memory, so that what shares the old pattern keeps its values. An optimizer keeps the parameter."""
     parameter.grad = None
+    if parameter.shape == shape:
+        parameter.data = parameter.data.clone()
+        return
     resized = parameter.new_empty(shape)
     # While an earlier loss lives, autograd expects the old shape, until it sees a change of type.
     other = torch.float32 if resized.dtype == torch.float64 else torch.float64
