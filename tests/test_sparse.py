@@ -434,6 +434,8 @@ def test_repeats_are_not_added_up_in_a_narrower_type():
         assert sparse.matmul(coo, np.ones(1)).tolist() == [300]
     narrow = sparse.csr(np.ones(300, np.int8), zeros, [0, 300], (1, 1))
     assert sparse.matrix(narrow, (1, 1), "float64").data.item() == 300
+    cancelling = sparse.csr(np.array([1e5 + 1, -1e5]), [0, 0], [0, 2], (1, 1))
+    assert sparse.matrix(cancelling, (1, 1), "float16").data.item() == 1
     half = sparse.csr(np.ones(5000, np.float16), np.zeros(5000, np.int32), [0, 5000], (1, 1))
     assert sparse.matrix(half, (1, 1)).data.item() == 5000
     pytest.importorskip("torch")

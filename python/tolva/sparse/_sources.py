@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tolva import _core
 from tolva._arrays import Array, dtype_name, gather, is_compiling, library_of, to_keep
 from tolva._arrays.dtypes import HALF_TYPES
 from tolva._arrays.numpy import NUMPY
@@ -45,10 +46,14 @@ def matrix(
             result = Matrix(result._pattern, result._data.copy())
     if borrowed is not None and borrowed is not source and result._pattern.transposed:
         result = _from_arrays("matrix", len(result._data.shape), *result._arrays(), result.shape)
+    if block is not None and block != result.block:
+        own = owner_of(result._data).dtype(result._data)
+        # Repeats are added up here, so a cast that widens comes before.
+        if dtype is not None and _core.promote(own, name := dtype_name("matrix", dtype)) == name:
+            result = result._cast("matrix", name)
+        result = _with_blocks(result, block)
     if dtype is not None:
         result = result._cast("matrix", dtype)
-    if block is not None and block != result.block:
-        result = _with_blocks(result, block)
     return result if device is None else result.to(device)
 
 
