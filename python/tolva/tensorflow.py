@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import forwardprop_util
 
 from tolva import _core
 from tolva._arrays import Array, Call, dtype_name, gather
@@ -56,6 +57,8 @@ def _contract(terms: Terms, tensors: Sequence[Array], options: Options, alpha: c
     options = options._replace(dtype=dtype)
     is_eager = tf.executing_eagerly()
     if not is_eager:
+        if forwardprop_util.pack_tangents(list(tensors))[1]:
+            raise NotImplementedError("einsum: a ForwardAccumulator must be outside the tf.function")
         # A gradient's gradient can reach only tensors of the graph that is being built now.
         tensors = [tf.identity(tensor) for tensor in tensors]
     wanted = [not is_eager or is_watched(tensor) for tensor in tensors]

@@ -192,6 +192,9 @@ def test_wrapped_tensors_do_not_lose_their_gradients():
     with tf.GradientTape() as tape:
         y = tolva.einsum("i,i", x, weight.value)
     assert tape.gradient(y, weight).numpy().tolist() == [1, 2]
+    layer = tf.keras.layers.Layer()
+    layer.numbers = [3.0, 4.0]
+    assert tolva.einsum("i,i", x, layer.numbers) == 11
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
@@ -204,3 +207,15 @@ def test_forward_mode(wrap):
         with pytest.raises(TypeError, match="ForwardAccumulator"):
             tolva.linalg.svdvals(x)
     assert accumulator.jvp(y) == 24
+
+
+def test_forward_mode_inside_a_graph_is_refused():
+    from tolva.tensorflow import einsum
+
+    @tf.function
+    def slope(x):
+        with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+            return accumulator.jvp(einsum("i,i", x, x))
+
+    with pytest.raises(NotImplementedError, match="must be outside"):
+        slope(tf.ones(2))

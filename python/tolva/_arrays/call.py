@@ -199,7 +199,7 @@ def _refuse_wrapped_tensors(value: Any) -> None:
     level, seen = [value], set[int]()
     while level:
         for cls, item in dict(zip(map(type, level), level, strict=True)).items():
-            if any(str(base.__module__).startswith("keras.") for base in cls.__mro__):
+            if cls.__name__ == "Variable" and cls.__module__.startswith("keras."):
                 raise TypeError("a Keras variable is no array: pass its `value`")
             if (owner := library_of(item)) and owner is not NUMPY:
                 raise TypeError(f"it is a sequence that holds {owner.name} arrays: stack them into one")
