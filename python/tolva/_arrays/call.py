@@ -198,11 +198,14 @@ def _refuse_wrapped_tensors(value: Any) -> None:
     """NumPy would read their values, and so cut them off from their gradients."""
     level, seen = [value], set[int]()
     while level:
-        for cls, item in dict(zip(map(type, level), level, strict=True)).items():
+        examples = dict(zip(map(type, level), level, strict=True))
+        for cls, item in examples.items():
             if cls.__name__ == "Variable" and cls.__module__.startswith("keras."):
                 raise TypeError("a Keras variable is no array: pass its `value`")
             if (owner := library_of(item)) and owner is not NUMPY:
                 raise TypeError(f"it is a sequence that holds {owner.name} arrays: stack them into one")
+        if not any(issubclass(cls, (list, tuple)) for cls in examples):
+            return  # Spares a long list of numbers the loops below.
         nested = {id(item): item for item in level if isinstance(item, (list, tuple))}
         level = [item for key, items in nested.items() if key not in seen for item in items]
         seen.update(nested)
