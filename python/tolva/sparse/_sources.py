@@ -50,7 +50,7 @@ def matrix(
         own = owner_of(result._data).dtype(result._data)
         # Repeats are added up here, so a cast that widens comes before.
         if dtype is not None and _core.promote(own, name := dtype_name("matrix", dtype)) == name:
-            result = result._cast("matrix", name)
+            result, dtype = result._cast("matrix", name), None
         result = _with_blocks(result, block)
     if dtype is not None:
         result = result._cast("matrix", dtype)
