@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tolva
 from backends import get_backend, random_array
 from einsum.reference import check, make_operands, random_problem
 from tolva._arrays import ITEM_SIZES
@@ -75,6 +76,20 @@ def test_sizes_that_fill_a_gpu(rng, name, dtype):
     equation, sizes = LARGE_SHAPES[name]
     operands = make_operands(rng, equation, sizes, dtype)
     check(get_backend("torch-cuda"), rng, equation, operands, views=dtype in ("float16", "complex128"))
+
+
+@pytest.mark.parametrize(
+    ("equation", "sizes"),
+    [SHAPES["large result"], SHAPES["two summed labels"], LARGE_SHAPES["large operand"]],
+    ids=["large result", "two summed labels", "large operand"],
+)
+def test_tf32_loses_nothing_of_short_significands(device_backend, rng, equation, sizes):
+    operands = [operand.astype("float32") for operand in make_operands(rng, equation, sizes, "float16")]
+    if device_backend.name == "stand-in" and operands[0].size > 10**6:
+        pytest.skip("too large for the stand-in")
+    plan = tolva.plan(equation, *map(device_backend.array, operands), precision="tf32")
+    assert ("direct on TF32" in str(plan)) == device_backend.is_gpu
+    check(device_backend, rng, equation, operands, precision="tf32")
 
 
 @pytest.mark.parametrize("name", ["permuted product", "large operand", "batched", "long sum", "permutation"])

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.gpu
 torch = pytest.importorskip("torch")
 
 CHAIN = "ij,jk,lk->li"
+for_cublas = pytest.mark.unfit_for("racecheck", reason="its size is for cuBLAS, which is off under racecheck")
 
 
 def test_torch_side_stream():
@@ -57,7 +58,7 @@ def test_jax_results_are_distinct_buffers():
     assert [float(result) for result in results] == [3, 6]
 
 
-@pytest.mark.parametrize("size", [24, 1024])
+@pytest.mark.parametrize("size", [24, pytest.param(1024, marks=for_cublas)])
 def test_cuda_graph(size):
     a, b = (torch.randn(size, size, device="cuda", dtype=torch.float64, requires_grad=True) for _ in range(2))
 
@@ -88,6 +89,7 @@ def test_workspace_comes_from_torch():
     assert torch.cuda.max_memory_allocated() - before >= plan.workspace_bytes + a.nbytes > a.nbytes
 
 
+@for_cublas
 def test_torchs_matmul_setting_chooses_tf32():
     a = torch.randn(2048, 2048, device="cuda")
     exact = a.double() @ a.double()
