@@ -11,7 +11,7 @@ Types are names ("float32"), and so are devices ("cpu", "cuda:0"). An operation 
 from tolva._arrays.call import Call, gather
 from tolva._arrays.dtypes import ITEM_SIZES, dtype_name, numpy_dtype
 from tolva._arrays.library import Array, Library, library_of, register, to_keep
-from tolva._arrays.tracing import is_compiling, is_symbolic, traceable
+from tolva._arrays.tracing import imported, is_compiling, is_symbolic, traceable
 
 __all__ = [
     "ITEM_SIZES",
@@ -20,6 +20,7 @@ __all__ = [
     "Library",
     "dtype_name",
     "gather",
+    "imported",
     "is_compiling",
     "is_symbolic",
     "library_of",

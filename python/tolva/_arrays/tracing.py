@@ -10,14 +10,28 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
+class _Modules:
+    """sys.modules as attributes. The tracer walks any dict it meets, and fails if an import changes it."""
+
+
+_MODULES = _Modules()
+_MODULES.__dict__ = sys.modules
+
+
+def imported(name: str) -> Any:
+    """A module if the program has imported it, or else None."""
+    return getattr(_MODULES, name, None)
+
+
 def is_compiling() -> bool:
     """Whether the caller is being read by torch.compile's bytecode tracer, rather than run."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    torch = getattr(_MODULES, "torch", None)  # Without a call of imported(), as every operation asks.
+    return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
 def is_symbolic(value: Any) -> bool:
     """Whether torch.compile has seen this number change. Reading its value would pin the graph to that."""
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     return torch is not None and isinstance(value, (torch.SymFloat, torch.SymInt))
 
 

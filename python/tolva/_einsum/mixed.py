@@ -1,12 +1,11 @@
 """Contractions that involve the other families: sparse operands and epilogues."""
 
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tolva._arrays import Array, Call, gather
+from tolva._arrays import Array, Call, gather, imported
 from tolva._core import View
 from tolva._core import einsum as native
 from tolva._einsum.equation import Equation, parse
@@ -55,7 +54,7 @@ class Mixed(NamedTuple):
 def is_sparse(value: Any) -> bool:
     if type(value) is np.ndarray:
         return False
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    if (torch := imported("torch")) and isinstance(value, torch.Tensor):
         return value.layout is not torch.strided and "sparse" in str(value.layout)
     return hasattr(value, "nnz")
 
@@ -112,7 +111,7 @@ def pack(value: Any) -> Any:
     """An argument with a marked tuple for each Matrix in it."""
     if type(value) in (list, tuple):
         return type(value)([pack(item) for item in value])
-    # Known by its name, since tolva.sparse may not be imported and the tracer cannot follow sys.modules then.
+    # Known by its name, since tolva.sparse may not be imported.
     if type(value).__name__ == "Matrix" and hasattr(value, "_pattern"):
         return (_MATRIX_MARK, value._data, *value._pattern[:5])
     return value

@@ -3,13 +3,22 @@
 import importlib.util
 import math
 import operator
-import sys
 from typing import Any
 
 import numpy as np
 
 from tolva import _core
-from tolva._arrays import Array, Library, dtype_name, gather, is_compiling, library_of, numpy_dtype, to_keep
+from tolva._arrays import (
+    Array,
+    Library,
+    dtype_name,
+    gather,
+    imported,
+    is_compiling,
+    library_of,
+    numpy_dtype,
+    to_keep,
+)
 from tolva._arrays.dtypes import COMPLEX, HALF_TYPES, KINDS
 from tolva._arrays.library import DEFAULT_CONTEXT
 from tolva._arrays.numpy import NUMPY
@@ -134,7 +143,7 @@ class Matrix:
                 "to keep only the real ones, use a.with_data(a.data.real)"
             )
         if library.name == "PyTorch":
-            data = self._data.to(getattr(sys.modules["torch"], name))
+            data = self._data.to(getattr(imported("torch"), name))
         elif hasattr(self._data, "astype"):
             data = self._data.astype(numpy_dtype(name))
         else:
@@ -285,7 +294,7 @@ def _refuse_sparse(x: Any) -> None:
 
 def _gpu_library() -> Library:
     """The library that holds NumPy's values on a GPU, preferring one that is in use."""
-    for name in sorted(("torch", "cupy"), key=lambda name: name not in sys.modules):
+    for name in sorted(("torch", "cupy"), key=lambda name: imported(name) is None):
         if importlib.util.find_spec(name):
             module = importlib.import_module(name)
             if name == "cupy" or module.cuda.is_available():
@@ -309,5 +318,5 @@ def device_name(device: Any, library: Library) -> str:
         return f"cuda:{int(number)}"
     name = (_gpu_library() if library is NUMPY else library).name
     if name == "PyTorch":
-        return f"cuda:{sys.modules['torch'].cuda.current_device()}"
-    return f"cuda:{sys.modules['cupy'].cuda.runtime.getDevice() if name == 'CuPy' else 0}"
+        return f"cuda:{imported('torch').cuda.current_device()}"
+    return f"cuda:{imported('cupy').cuda.runtime.getDevice() if name == 'CuPy' else 0}"

@@ -1,13 +1,12 @@
 """From arrays and from other libraries' matrices to a Matrix."""
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
 
 from tolva import _core
-from tolva._arrays import Array, dtype_name, gather, is_compiling, library_of, to_keep
+from tolva._arrays import Array, dtype_name, gather, imported, is_compiling, library_of, to_keep
 from tolva._arrays.dtypes import HALF_TYPES
 from tolva._arrays.numpy import NUMPY
 from tolva.sparse._matrix import Matrix
@@ -64,12 +63,12 @@ def as_sparse(operation: str, value: Any) -> Matrix | None:
     if is_compiling() or type(value) is np.ndarray:
         return None
     if _is_torch(value):
-        if value.layout is sys.modules["torch"].strided:
+        if value.layout is imported("torch").strided:
             return None
         from tolva.torch._sparse_tensors import compressed_arrays
 
         *arrays, by_columns = compressed_arrays(operation, value)
-    elif any(name in sys.modules and sys.modules[name].issparse(value) for name in _SPARSE_MODULES):
+    elif any(module and module.issparse(value) for module in map(imported, _SPARSE_MODULES)):
         if len(value.shape) != 2:
             raise ValueError(f"{operation}: a sparse operand must have two axes but has shape {value.shape}")
         if value.format == "coo" and isinstance(value.data, np.ndarray):
@@ -117,7 +116,7 @@ def _csr_with_repeats(coo: Any) -> Any:
     """Added up now, repeated integers could wrap in a narrower type than that of the product."""
     order = np.lexsort((coo.col, coo.row))
     indptr = np.searchsorted(coo.row[order], np.arange(coo.shape[0] + 1))
-    return sys.modules["scipy.sparse"].csr_matrix((coo.data[order], coo.col[order], indptr), coo.shape)
+    return imported("scipy.sparse").csr_matrix((coo.data[order], coo.col[order], indptr), coo.shape)
 
 
 def _widened(coo: Any, dtype: str) -> Any:
@@ -130,7 +129,7 @@ def _widened(coo: Any, dtype: str) -> Any:
 
 
 def _is_torch(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return (torch := imported("torch")) is not None and isinstance(value, torch.Tensor)
 
 
 def _pair(operation: str, role: str, value: Any) -> tuple[int, int]:
@@ -149,7 +148,7 @@ def _from_arrays(operation: str, rank: int, data: Array, indices: Array, indptr:
     if len(data.shape) != rank:
         wanted = "[entries]" if rank == 1 else "[blocks, r, c]"
         raise ValueError(f"{operation}: data must have shape {wanted} but has {tuple(data.shape)}")
-    if _is_torch(data) and sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(data):
+    if _is_torch(data) and imported("torch")._C._functorch.is_functorch_wrapped_tensor(data):
         raise TypeError(
             f"{operation}: a Matrix cannot be made under torch.func: make it outside and use with_data"
         )

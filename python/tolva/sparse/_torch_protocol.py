@@ -1,8 +1,9 @@
 """Lets `a @ x` and `x @ a` pass torch.compile, which leaves them to __torch_function__."""
 
 import operator
-import sys
 from typing import Any
+
+from tolva._arrays import imported
 
 
 class TorchFunction(classmethod):
@@ -14,8 +15,8 @@ class TorchFunction(classmethod):
     """
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        if (builtins := sys.modules.get("torch._dynamo.variables.builtin")) is not None:
+        if (builtins := imported("torch._dynamo.variables.builtin")) is not None:
             builtins.BUILTIN_TO_TENSOR_RFN_MAP.setdefault(
-                operator.matmul, sys.modules["torch"].Tensor.__rmatmul__
+                operator.matmul, imported("torch").Tensor.__rmatmul__
             )
         return super().__get__(instance, owner)

@@ -10,7 +10,6 @@ An operation is three layers, each skipped when it has nothing to do:
 import contextlib
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -19,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from tolva._arrays import imported
 from tolva._arrays.dtypes import FLOATING, HALF_TYPES, KINDS, name_of
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -86,7 +86,7 @@ def _autograd_follows(tensors: list[Tensor]) -> bool:
 
 def is_distributed(*tensors: Any) -> bool:
     """Whether any is a DTensor. Their module is slow to import, and without it there are none."""
-    module = sys.modules.get("torch.distributed.tensor")
+    module = imported("torch.distributed.tensor")
     return module is not None and any(isinstance(tensor, module.DTensor) for tensor in tensors)
 
 
