@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tolva
-from backends import get_backend
+from backends import get_backend, too_large_for_racecheck
 
 pytestmark = pytest.mark.gpu
 torch = pytest.importorskip("torch")
@@ -121,6 +121,7 @@ def test_everything_runs_without_cublas():
     )
 
 
+@too_large_for_racecheck
 def test_offsets_beyond_two_to_the_31():
     if torch.cuda.mem_get_info()[0] < 12 << 30:
         pytest.skip("needs 12 GiB of GPU memory")

@@ -6,6 +6,7 @@ from torch import func
 from torch.testing import assert_close
 
 import tolva
+from backends import too_large_for_racecheck
 from kernel.programs import LIF, SWISH, torch_lif
 
 PAIR = tolva.elementwise("y = a * sin(b); z = a > 0 ? sqrt(a) * b : exp(a * c);", "a b c", "y z")
@@ -191,6 +192,7 @@ def test_a_slow_producer_on_a_side_stream():
 
 
 @pytest.mark.gpu
+@too_large_for_racecheck
 def test_more_than_2_to_the_31_elements():
     if torch.cuda.mem_get_info()[0] < 30 << 30:
         pytest.skip("needs 30 GiB on the GPU")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tolva
+from backends import too_large_for_racecheck
 from tolva import linalg, sparse
 
 torch = pytest.importorskip("torch")
@@ -44,6 +45,7 @@ def assert_marked(result, expected, rows=MARKED):
     assert is_zero
 
 
+@too_large_for_racecheck
 def test_einsum(x):
     assert tolva.einsum("ij->j", x).tolist() == MARKS.sum(0).tolist()
     weights = torch.eye(COLUMNS, 4).to(x)
@@ -57,6 +59,7 @@ def test_kernels(x):
     assert_marked(final, MARKS[:2] + MARKS[2:], [0, 2**10 - 1])
 
 
+@too_large_for_racecheck
 def test_linalg(x):
     expected = torch.linalg.svdvals(MARKS.view(4, 16, 4).double())
     values = linalg.svdvals(x.view(ROWS, 16, 4))
