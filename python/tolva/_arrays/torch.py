@@ -66,6 +66,8 @@ class PyTorch(Library):
         return (torch.ones((), dtype=torch.float64, device=device) * number).to(DTYPES[dtype])
 
     def to_numpy(self, array: Array) -> np.ndarray:
+        if array.is_cuda:
+            array = array.cpu()  # numpy() would hold the GIL while it waits for the stream.
         if array.dtype is torch.bfloat16:
             return array.resolve_neg().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
         return array.numpy(force=True)
