@@ -1,4 +1,8 @@
+import contextlib
+import fcntl
+import gc
 import os
+import sys
 import tempfile
 import zlib
 
@@ -88,6 +92,30 @@ def standin_backend(architecture):
 @pytest.fixture
 def compile_check(architecture):
     return CompileCheck(architecture)
+
+
+@pytest.fixture
+def reserve_gpu():
+    """For very large arrays. Processes that share the GPU take turns, and give the memory back."""
+
+    def empty_pools(torch):
+        gc.collect()
+        torch.cuda.empty_cache()
+        if cupy := sys.modules.get("cupy"):
+            cupy.get_default_memory_pool().free_all_blocks()
+
+    def reserve(gibibytes):
+        torch = pytest.importorskip("torch")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # Not left to close(), since a child that was forked meanwhile would keep the lock.
+        cleanup.callback(fcntl.flock, lock, fcntl.LOCK_UN)
+        cleanup.callback(empty_pools, torch)
+        empty_pools(torch)
+        if torch.cuda.mem_get_info()[0] < gibibytes << 30:
+            pytest.skip(f"needs {gibibytes} GiB of GPU memory")
+
+    with open(__file__) as lock, contextlib.ExitStack() as cleanup:
+        yield reserve
 
 
 @pytest.fixture

@@ -220,9 +220,11 @@ def test_views_of_every_array(rng, device_backend):
     assert_close(backend, sparse.bsr(*arrays, case.shape) @ backend.array(x), case.dense() @ x, "float32")
 
 
-def test_offsets_beyond_2_to_the_31(device_backend):
+def test_offsets_beyond_2_to_the_31(device_backend, reserve_gpu):
     if device_backend.name == "stand-in":
         pytest.skip("the stand-in fills its memory")
+    if device_backend.is_gpu:
+        reserve_gpu(9)
     xp = device_backend.cupy if device_backend.is_gpu else np
     rows = 2**25 + 8
     x = xp.zeros((rows, 64), "float32")  # Untouched pages cost a CPU nothing.

@@ -122,9 +122,8 @@ def test_everything_runs_without_cublas():
 
 
 @too_large_for_racecheck
-def test_offsets_beyond_two_to_the_31():
-    if torch.cuda.mem_get_info()[0] < 12 << 30:
-        pytest.skip("needs 12 GiB of GPU memory")
+def test_offsets_beyond_two_to_the_31(reserve_gpu):
+    reserve_gpu(12)
     rows, columns = 2**25 + 2**10, 64
     a = torch.zeros(rows, columns, device="cuda", dtype=torch.float16)
     a[0], a[-1] = 1, torch.arange(columns)
@@ -136,8 +135,6 @@ def test_offsets_beyond_two_to_the_31():
     del a
     outer = tolva.einsum("i,j->ij", torch.ones(rows, device="cuda", dtype=torch.float16), weights[:, 3])
     assert outer[-1].tolist() == weights[:, 3].tolist()
-    del outer
-    torch.cuda.empty_cache()
 
 
 def test_mixed_devices_are_refused():

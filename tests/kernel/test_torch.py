@@ -193,9 +193,8 @@ def test_a_slow_producer_on_a_side_stream():
 
 @pytest.mark.gpu
 @too_large_for_racecheck
-def test_more_than_2_to_the_31_elements():
-    if torch.cuda.mem_get_info()[0] < 30 << 30:
-        pytest.skip("needs 30 GiB on the GPU")
+def test_more_than_2_to_the_31_elements(reserve_gpu):
+    reserve_gpu(30)
     x = torch.ones(2**31 + 8, dtype=torch.float16, device="cuda")
     x[-1] = 3
     scale = torch.ones((), device="cuda", requires_grad=True)

@@ -270,7 +270,8 @@ def test_large_matrices_singly(rng, dtype):
 
 
 @pytest.mark.gpu
-def test_offsets_beyond_32_bits():
+def test_offsets_beyond_32_bits(reserve_gpu):
+    reserve_gpu(7)
     cupy = get_backend("cupy").cupy
     a = cupy.zeros((3, 2**30 + 8), "float16")[:, :9].reshape(3, 3, 3)
     a[:] = cupy.eye(3) * cupy.arange(1, 4)[:, None, None]

@@ -23,17 +23,15 @@ def marked_on_cpu(dtype):
 
 
 @pytest.fixture
-def x(torch_device):
+def x(torch_device, reserve_gpu):
     if torch_device == "cpu":
         yield marked_on_cpu(np.float16)
         return
-    if torch.cuda.mem_get_info()[0] < 12 << 30:
-        pytest.skip("needs 12 GiB of GPU memory")
+    reserve_gpu(12)
     x = torch.zeros(ROWS, COLUMNS, dtype=torch.float16, device=torch_device)
     x[MARKED] = MARKS.to(x)
     yield x
-    del x
-    torch.cuda.empty_cache()
+    x.set_()  # pytest still holds the tensor.
 
 
 def assert_marked(result, expected, rows=MARKED):
