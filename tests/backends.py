@@ -198,6 +198,9 @@ class Jax(Backend):
 
 
 HAS_GPU = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
+uses_threads = pytest.mark.unfit_for(
+    "racecheck", reason="racecheck loses track of launches from several threads"
+)
 too_large_for_racecheck = pytest.mark.unfit_for(
     "racecheck", reason="racecheck records each use of shared memory, and 2^31 elements take too long"
 )

@@ -14,7 +14,7 @@ import scipy.special
 
 import standin
 import tolva
-from backends import Backend, random_array, random_view
+from backends import Backend, random_array, random_view, uses_threads
 from sparse_cases import Case, assert_close, gpu_kernel, random_case, widened
 from tolva import sparse
 
@@ -349,7 +349,7 @@ def test_bad_calls(rng):
     assert (out == 7).all()
 
 
-@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
+@uses_threads
 def test_many_threads_share_one_matrix(rng, device_backend):
     case = random_case(rng, (50, 40))
     a, x = case.matrix(device_backend), random_array(rng, (50,), "float32")

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tolva
-from backends import random_array, random_view
+from backends import random_array, random_view, uses_threads
 
 A, B, C = (np.arange(float(m * n)).reshape(m, n) for m, n in [(2, 3), (3, 4), (4, 5)])
 
@@ -139,7 +139,7 @@ def test_plans_are_pickled_with_a_format():
         plan.__setstate__({"format": 99})
 
 
-@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
+@uses_threads
 def test_many_threads_get_the_same_bits(device_backend, rng):
     arrays = [device_backend.array(random_array(rng, (48, 48), "float32")) for _ in range(3)]
     plan = tolva.plan("ij,jk,lk", *arrays)

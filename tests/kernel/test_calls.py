@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tolva
-from backends import Backend, random_array, random_view
+from backends import Backend, random_array, random_view, uses_threads
 from kernel.programs import LIF, SWISH, elementwise_gradients, scan_gradients
 from tolva._arrays import numpy_dtype
 from tolva._core import cuda
@@ -204,7 +204,7 @@ def test_many_operands(device_backend):
     assert device_backend.numpy(kernel(*[device_backend.array(np.ones(5))] * 150)).tolist() == [150] * 5
 
 
-@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
+@uses_threads
 def test_threads_share_a_kernel(device_backend):
     def total(value):
         return device_backend.numpy(TOTAL(device_backend.array(np.full((20, 500), float(value))))[1])

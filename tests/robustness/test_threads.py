@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from backends import get_backend, parameters
+from backends import get_backend, parameters, uses_threads
 from families import matrices
 
 THREADS = 16
@@ -27,7 +27,7 @@ def own_stream(backend):
 
 
 @pytest.mark.parametrize("name", parameters("numpy", "stand-in", "cupy", "torch-cuda"))
-@pytest.mark.unfit_for("racecheck", reason="racecheck loses track of launches from several threads")
+@uses_threads
 def test_sixteen_threads_get_the_bits_of_one(family, name):
     backend = get_backend(name)
     # Neighbours have different values, so that a buffer which they share by mistake shows.
