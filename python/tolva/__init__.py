@@ -1,8 +1,8 @@
 """Tensor operations at the speed of the hardware, for NumPy, PyTorch, CuPy, JAX and TensorFlow arrays."""
 
 import importlib as _importlib
-import sys as _sys
 
+from tolva._arrays import imported as _imported
 from tolva._config import show_config
 from tolva._einsum import Plan, einsum, plan, tensordot, transpose
 from tolva._kernel import Elementwise, Scan, elementwise, scan
@@ -30,6 +30,6 @@ def __getattr__(name: str) -> object:
     if name in ("compat", "linalg", "sparse", "tensorflow", "torch"):
         return _importlib.import_module(f"tolva.{name}")
     # cotengra asks its back end for these too, when it slices. autoray finds the arrays' own.
-    if name in ("abs", "astype", "log10", "max", "stack") and "autoray" in _sys.modules:
-        return getattr(_sys.modules["autoray"].numpy, name)
+    if name in ("abs", "astype", "log10", "max", "stack") and (autoray := _imported("autoray")):
+        return getattr(autoray.numpy, name)
     raise AttributeError(f"module 'tolva' has no attribute {name!r}")
