@@ -16,6 +16,8 @@ from standin.compile_check import CompileCheck
 # JAX would otherwise take most of the GPU's memory in each process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+SELECTS_TESTS = pytest.StashKey[bool]()
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -36,15 +38,25 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--cpu-kernels"):
         config.hook.pytest_deselected(items=[item for item in items if not is_on_numpy(item)])
         items[:] = filter(is_on_numpy, items)
+    config.stash[SELECTS_TESTS] = bool(items)
     first, step = map(int, config.getoption("--shard").split("/"))
     items[:] = items[first::step]
 
 
+def pytest_sessionfinish(session, exitstatus):
+    # A shard may be empty, but not the selection that it is part of.
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash.get(SELECTS_TESTS, False):
+        session.exitstatus = pytest.ExitCode.OK
+
+
 def pytest_configure(config):
     if tool := config.getoption("--sanitizer"):
+        gpu = get_backend("cupy")
+        # The sanitizer aborts if CUDA never starts, and if told to allow that, it hides the exit status.
+        gpu.cupy.cuda.runtime.deviceSynchronize()
         # Only in an allocation of its own does a checker see where an array ends.
-        get_backend("cupy").stop_pooling()
-        get_backend("cupy").is_slow = tool == "racecheck"
+        gpu.stop_pooling()
+        gpu.is_slow = tool == "racecheck"
     if not HAS_GPU:
         standin.activate()
         os.environ["TOLVA_CACHE_DIR"] = (cache := tempfile.TemporaryDirectory(prefix="tolva-")).name
