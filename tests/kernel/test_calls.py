@@ -272,6 +272,15 @@ def test_kernels_compile(compile_check):
     compile_check(calls)
 
 
+def test_comparisons_after_a_long_chain_compile(compile_check):
+    """Some 3^40 paths lead to each comparison's operands, and NVRTC must not walk them."""
+    chain = "y = x;" + "y = y * y + y * a; if (y > a) y *= a;" * 40
+    ends = "y = min(y, x) + atan2(y, x) + sign(y) + (y && x) + (y || x) + !y + (y == x) + (y <= x);"
+    x = compile_check.empty((17, 64), "float32")
+    kernel = tolva.scan(chain + ends, "x", "a", "", "y")
+    compile_check(lambda: both_passes(kernel, "float32", [x, 2.0], [x], [True, False]))
+
+
 def test_results_may_interleave_but_not_overlap():
     x, y, memory = np.arange(4.0), np.ones(4), np.zeros(8)
     with pytest.raises(ValueError, match="share memory"):

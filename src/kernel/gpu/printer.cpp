@@ -44,6 +44,8 @@ std::string literal(double value) {
               {text, text.find_first_of(".e") == std::string::npos ? ".0" : ""});
 }
 
+/// Each comparison is the whole condition of a `?:`. For one that is cast or joined to another, NVRTC walks
+/// every path to its operands, which takes exponential time.
 std::string_view pattern_of(Opcode op) {
   // clang-format off
   switch (op) {
@@ -52,12 +54,12 @@ std::string_view pattern_of(Opcode op) {
     case Opcode::subtract: return "$0 - $1";
     case Opcode::multiply: return "$0 * $1";
     case Opcode::divide: case Opcode::quotient: return "$0 / $1";
-    case Opcode::less: return "Real($0 < $1)";
-    case Opcode::less_equal: return "Real($0 <= $1)";
-    case Opcode::equal: return "Real($0 == $1)";
-    case Opcode::not_equal: return "Real($0 != $1)";
-    case Opcode::both: return "Real($0 != 0 && $1 != 0)";
-    case Opcode::either: return "Real($0 != 0 || $1 != 0)";
+    case Opcode::less: return "$0 < $1 ? Real(1) : Real(0)";
+    case Opcode::less_equal: return "$0 <= $1 ? Real(1) : Real(0)";
+    case Opcode::equal: return "$0 == $1 ? Real(1) : Real(0)";
+    case Opcode::not_equal: return "$0 != $1 ? Real(1) : Real(0)";
+    case Opcode::both: return "$0 == 0 ? Real(0) : $1 != 0 ? Real(1) : Real(0)";
+    case Opcode::either: return "$0 != 0 ? Real(1) : $1 != 0 ? Real(1) : Real(0)";
     case Opcode::select: return "$0 != 0 ? $1 : $2";
     default: return arity(op) == 1 ? "$4$3($0)" : arity(op) == 2 ? "$4$3($0, $1)" : "$4$3($0, $1, $2)";
   }
