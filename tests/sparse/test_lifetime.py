@@ -95,6 +95,8 @@ def test_the_framework_counts_the_indices(rng, name):
     assert_close(backend, x @ a, case.dense().sum(0), "float32")
     assert bytes_in_use() - before >= 3 * case.indices.nbytes
     del a
+    if name == "jax-cuda":  # What another stream has read goes back when the next matrix is made.
+        sparse.csr(x[:1], [0], [0, 1], (1, 1))
     assert bytes_in_use() - before < case.indices.nbytes
 
 

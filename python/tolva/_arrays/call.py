@@ -168,6 +168,8 @@ def gather(
                 place = owner.device(value)
                 if place != device and any(map(library.is_traced, values)):
                     place = device  # Where a traced call runs is for the framework to say.
+                elif owner is NUMPY and library.copies_constants and index < len(values) - 1:
+                    place = device  # As in the framework's own functions, and in a trace.
                 if lead is not None and (place != device or owner not in (library, NUMPY)):
                     raise (TypeError if place == device else ValueError)(
                         f"it is a {owner.name} array on {place}, but {label(lead)} is a {library.name} array "

@@ -147,8 +147,8 @@ class Jax(Library):
         return _core.View.from_dlpack(array.block_until_ready().__dlpack__())
 
     def from_numpy(self, array: np.ndarray, device: str) -> Array:
-        # A transform may keep it for later, and the caller may have changed it by then.
-        return _put(array if device != "cpu" or trace_state_clean() else array.copy(), device)
+        # A transform or a transfer may keep it for later, and the caller may have changed it by then.
+        return _put(array if device == "cpu" and trace_state_clean() else array.copy(), device)
 
     def share(self, foreign: Array) -> Array:
         return jax.dlpack.from_dlpack(foreign)
@@ -156,7 +156,7 @@ class Jax(Library):
     def lasting_memory(self, size: int, device: str) -> Array:
         # JAX compiles a function for each size that it allocates, which takes longer than a small copy.
         if size <= _COPIES_UP_TO_BYTES:
-            return self.from_numpy(np.zeros(size, np.uint8), device)
+            return _put(np.zeros(size, np.uint8), device)
         return super().lasting_memory(size, device)
 
     def promote(self, arrays: Sequence[Array]) -> str:
