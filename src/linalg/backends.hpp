@@ -17,7 +17,9 @@ void perform_on_cpu(Call& call, const Task& task);
 void perform_on_gpu(Call& call, const Task& task);
 
 void write_on_cpu(const Entries& entries, DType type);
-void write_on_gpu(Entries entries, DType type, gpu::Stream stream);
+Call::Step entries_on_gpu(Entries entries, DType type, int device);
+/// One launch for up to `most_links` steps, whose matrices have at most `chained_side` rows and columns.
+Call::Step chain_on_gpu(const std::vector<Entries>& links, DType type, int device);
 
 /// Dense column-major matrices of a safe size, for a vendor's solver, which overwrites `a`.
 struct DenseProblem {

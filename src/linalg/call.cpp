@@ -76,6 +76,7 @@ Launcher Call::plan(std::string_view operation, const TensorView& leader, Views 
   call.results_ = results;
   describe(call);
   for (const auto& [dense, target] : call.staged_) call.copy(dense, target);
+  call.end_chain();
   return {std::max(call.arena_.bytes(), call.choice_bytes_),
           [steps = std::move(call.steps_)](Views inputs, Views outputs, const Context& context) {
             for (const Step& step : steps) step({inputs, outputs, context});
@@ -84,16 +85,48 @@ Launcher Call::plan(std::string_view operation, const TensorView& leader, Views 
 
 void Call::record(Step step) {
   if (!is_planning_) return step({{}, {}, context_});
+  end_chain();
   steps_.push_back(std::move(step));
+}
+
+bool Call::can_chain(const Stack& stack) const {
+  return is_planning_ && device_.is_gpu() && stack.shape[0] == batch_ &&
+         std::max(stack.shape[1], stack.shape[2]) <= chained_side;
+}
+
+void Call::end_chain() {
+  if (!chain_.empty()) steps_.push_back(chain_on_gpu(std::exchange(chain_, {}), type_, device_.index));
+}
+
+bool Call::chain_product(const Stack& a, const std::optional<Stack>& diagonal, const Stack& b,
+                         const Stack& target, double alpha, double beta) {
+  const auto suits = [&](const Stack& stack) { return can_chain(stack) && stack.dtype == type_; };
+  if (!suits(a) || !suits(b) || !suits(target) || may_overlap(a, target) || may_overlap(b, target) ||
+      target.conj || (beta != 0 && beta != 1) || (diagonal && (!suits(*diagonal) || diagonal->conj))) {
+    return false;
+  }
+  write({.formula = Formula::product,
+         .first = strided(a),
+         .second = strided(b),
+         .diagonal = strided(diagonal),
+         .conjugate = a.conj,
+         .conjugate_second = b.conj,
+         .adds = beta == 1,
+         .length = static_cast<int>(a.shape[2]),
+         .target = alpha},
+        std::nullopt, target);
+  return true;
 }
 
 void Call::choose(const std::function<bool(const Frame&)>& test, FunctionRef<void()> first,
                   FunctionRef<void()> second) {
   if (!is_planning_) return test({{}, {}, context_}) ? first() : second();
+  end_chain();
   const auto steps_of = [&](FunctionRef<void()> branch) {
     const op::Arena before = arena_;
     std::vector<Step> earlier = std::exchange(steps_, {});
     branch();
+    end_chain();
     choice_bytes_ = std::max(choice_bytes_, std::exchange(arena_, before).bytes());
     return std::exchange(steps_, std::move(earlier));
   };
@@ -187,7 +220,8 @@ void Call::copy(const TensorView& source, const TensorView& target, double alpha
 
 void Call::multiply(const Stack& a, const Stack& b, const Stack& target, double alpha, double beta) {
   static const auto* const equation = new Equation("bik,bkj->bij");
-  contract(*equation, {a, b}, target, {}, alpha, beta);
+  if (!chain_product(a, std::nullopt, b, target, alpha, beta))
+    contract(*equation, {a, b}, target, {}, alpha, beta);
 }
 
 Stack Call::product(const Stack& a, const Stack& b) {
@@ -198,7 +232,7 @@ Stack Call::product(const Stack& a, const Stack& b) {
 
 void Call::multiply_through(const Stack& a, const Stack& values, const Stack& b, const Stack& target) {
   static const auto* const equation = new Equation("bik,bxk,bkj->bij");
-  contract(*equation, {a, values, b}, target, {});
+  if (!chain_product(a, values, b, target)) contract(*equation, {a, values, b}, target, {});
 }
 
 void Call::write(Entries entries, const std::optional<Stack>& values, const Stack& target) {
@@ -209,10 +243,14 @@ void Call::write(Entries entries, const std::optional<Stack>& values, const Stac
   entries.out = strided(target);
   entries.values = strided(values);
   entries.count = values ? static_cast<int>(values->shape[2]) : 0;
-  record([entries, type = type_, device = device_](const Frame& frame) {
-    if (!device.is_gpu()) return write_on_cpu(frame.bind(entries), type);
-    write_on_gpu(frame.bind(entries), type, {device.index, frame.context.stream});
-  });
+  if (can_chain(target)) {
+    if (chain_.size() == most_links) end_chain();
+    chain_.push_back(entries);
+  } else if (device_.is_gpu()) {
+    record(entries_on_gpu(entries, type_, device_.index));
+  } else {
+    record([entries, type = type_](const Frame& frame) { write_on_cpu(frame.bind(entries), type); });
+  }
 }
 
 }  // namespace tolva::detail::linalg

@@ -83,6 +83,11 @@ class Call {
  private:
   void contract(const Equation& equation, std::vector<TensorView> operands, const TensorView& target,
                 const EinsumOptions& options, double alpha = 1, double beta = 0);
+  bool can_chain(const Stack& stack) const;
+  /// Makes the product a link of the chain, if it is one of tiny matrices.
+  bool chain_product(const Stack& a, const std::optional<Stack>& diagonal, const Stack& b,
+                     const Stack& target, double alpha = 1, double beta = 0);
+  void end_chain();
   std::optional<Stack> flatten(const TensorView& tensor) const;
   Stack stand_in(const TensorView& tensor, DType type, TensorView& same_shape);
 
@@ -100,6 +105,8 @@ class Call {
   std::vector<const TensorView*> inputs_;
   std::vector<std::pair<TensorView, TensorView>> staged_;
   std::vector<Step> steps_;
+  /// The steps after those, which will share a launch.
+  std::vector<Entries> chain_;
   op::Arena arena_;
   /// The most that a choice has taken.
   std::size_t choice_bytes_ = 0;

@@ -30,7 +30,12 @@ enum class Formula : unsigned char {
   turned_ties,
   kept_part,
   exchanged_rows,
+  product,  ///< first diag(diagonal) second. Only a GPU's chains have it: see gpu/chain_kernel.cuh.
 };
+
+/// On a GPU, so many consecutive steps on matrices of up to this side share a launch.
+inline constexpr int most_links = 6;
+inline constexpr int chained_side = 8;
 
 /// As MatrixFunction::Kind.
 enum class Function : unsigned char { sqrt, inv_sqrt, log, exp, pow };
@@ -88,9 +93,11 @@ struct Entries {
   double tolerance = 0;
   double asymmetry = 0;  ///< The same for the Hermitian part, relative to the largest entry.
   bool conjugate = false;
+  bool conjugate_second = false;
+  bool adds = false;  ///< Whether a product is added to `out`.
   bool best_effort = false;
   Reading reading = Reading::general;
-  int length = 0;  ///< Of a line, for line_sizes.
+  int length = 0;  ///< Of a line, for line_sizes, or of a product's sums.
   bool by_rows = false;
   bool from_end = false;  ///< Where anchors are looked for.
   bool sorted = true;     ///< Whether equal values are neighbours.

@@ -12,7 +12,8 @@ from backends import get_backend, random_array, random_view
 from linalg.spectra import DTYPES, adjoint, check_eigh, check_svd, hard_matrices, hermitian, run, wide
 from robustness.interrupts import seconds_to_stop
 from tolva import linalg
-from tolva._arrays import numpy_dtype
+from tolva._arrays import gather, numpy_dtype
+from tolva._core import Op
 
 SIZES = [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 48, 64, 65, 128, 129, 200]
 OBLONG = [
@@ -378,3 +379,21 @@ def test_kernels_compile(compile_check):
         linalg.sqrtmh(compile_check.empty((1024, 3, 3), "float32"))
 
     compile_check(calls)
+
+
+def test_the_steps_of_a_tiny_gradient_share_a_launch(compile_check):
+    m, v = compile_check.empty((1024, 8, 8), "float32"), compile_check.empty((1024, 8), "float32")
+
+    def calls():
+        for op, operands in [
+            (Op("eigh_backward"), [v, m, v, m]),
+            (Op("svd_backward"), [m, m, v, m, m, v, m]),
+            (Op("function_backward", function="sqrtmh"), [v, m, m]),
+        ]:
+            gather(op.name, operands).apply(op)
+
+    with standin.recording() as kernels:
+        calls()
+    assert len(kernels) == 3
+    # The rare steps for close values are held to fewer registers than they would like.
+    compile_check(calls, allowed_spill_bytes=0 if compile_check.architecture == "sm_90a" else 64)

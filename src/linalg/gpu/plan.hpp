@@ -41,8 +41,6 @@ struct GpuPlan {
 
 GpuPlan plan_gpu(const Form& form, const gpu::DeviceInfo& device);
 
-gpu::KernelSource entries_source(Formula formula, DType type);
-
 /// The least number from `value` up that is an odd multiple of `unit`. Neighbours at such a distance, each
 /// `unit` words wide, fall into different banks.
 inline Index odd_multiple(Index value, int unit) { return (ceil_div<Index>(value, unit) | 1) * unit; }

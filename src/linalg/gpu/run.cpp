@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "core/cache.hpp"
@@ -8,8 +7,6 @@
 
 namespace tolva::detail::linalg {
 namespace {
-
-constexpr int entry_threads = 256;
 
 struct Prepared {
   GpuPlan plan;
@@ -30,14 +27,6 @@ std::shared_ptr<const Prepared> prepare(const Form& form, const gpu::DeviceInfo&
     }
     return prepared;
   });
-}
-
-/// The rare steps for close values would otherwise take so many registers that few threads could run.
-int least_blocks(Formula formula, DType type) {
-  const bool narrow = type == DType::float32;
-  if (formula == Formula::eigh_coupling) return narrow ? 4 : 2;
-  if (formula == Formula::svd_coupling || formula == Formula::divide_columns) return narrow ? 3 : 2;
-  return formula == Formula::notes ? 2 : 1;
 }
 
 }  // namespace
@@ -70,26 +59,6 @@ void solve_on_gpu(Call& call, const Problem& problem, Types types) {
     bound.arrangement.y_workspace = frame.bind(params.arrangement.y_workspace);
     prepared->kernel.launch(launch, bound, {index, frame.context.stream});
   });
-}
-
-gpu::KernelSource entries_source(Formula formula, DType type) {
-  const int blocks = least_blocks(formula, type);
-  return {
-      "matrix_entries",
-      concat("#include \"linalg/gpu/entries_kernel.cuh\"\nusing namespace tolva::detail::linalg;\n",
-             "TOLVA_KERNEL(matrix_entries, Entries, ", entry_threads, ", ", blocks, ") {\n  write_strips<",
-             element_name(type), ", Formula{", static_cast<int>(formula), "}>(params);\n}\n")};
-}
-
-void write_on_gpu(Entries entries, DType type, gpu::Stream stream) {
-  static auto* const cache = new BoundedCache<gpu::Kernel>(64);
-  const auto kernel = cache->get(CacheKey().add(entries.formula, type), [&] {
-    return std::make_shared<const gpu::Kernel>(entries_source(entries.formula, type));
-  });
-  entries.strip = std::max(8, entries.count / 16);
-  const Index items = entries.batch * ceil_div(entries.rows, entries.strip) * entries.columns;
-  const auto blocks = static_cast<unsigned>(std::min<Index>(ceil_div<Index>(items, entry_threads), 1 << 20));
-  kernel->launch({.grid = {blocks, 1, 1}, .block = {entry_threads, 1, 1}}, entries, stream);
 }
 
 }  // namespace tolva::detail::linalg

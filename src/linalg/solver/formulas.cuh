@@ -210,6 +210,7 @@ TOLVA_DEVICE void visit_formula(Formula formula, Visitor visitor) {
     case Formula::turned_ties: return visitor.template operator()<TurnedTies<T>>();
     case Formula::kept_part: return visitor.template operator()<KeptPart<T>>();
     case Formula::exchanged_rows: return visitor.template operator()<ExchangedRows<T>>();
+    case Formula::product: return;
   }
   // clang-format on
 }
