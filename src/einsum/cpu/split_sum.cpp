@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <numbers>
 
 #include "core/message.hpp"
 #include "core/numeric.hpp"
@@ -24,8 +25,12 @@ Index parts_wanted(const Step& step, const Axes& axes, int threads) {
       axes, only(all_axes(axes), [&](int i) { return axes[i].group == Group::batch; }), &Axis::extent));
   // They would also each pack it, which with AMX takes longer than multiplying.
   const double least_ratio = step.input == DType::bfloat16 && cpu::has_amx() ? 4 : 16;
-  const bool shares = (batch < 4 * threads && results * threads * least_ratio <= smaller) ||
-                      (results <= 1024.0 * threads && results * threads * 32 <= larger);
+  // Small shares of the result read both operands again and again: about sqrt(threads) times in all.
+  const double rereads =
+      results <= 128.0 * 128 * threads ? (std::sqrt(threads) - 1) / (std::numbers::sqrt2 - 1) : 1;
+  const bool is_tiny = results <= 1024.0 * threads;
+  const bool shares = (batch < 4 * threads && results * threads * least_ratio <= smaller * rereads) ||
+                      (is_tiny && results * threads * 32 <= larger);
   // Further parts let a fast core take over from a slow or late one.
   constexpr double cycles_per_part = 5e5;
   const double affordable =
@@ -33,8 +38,9 @@ Index parts_wanted(const Step& step, const Axes& axes, int threads) {
   const double parts = shares && threads > 1 ? threads * std::floor(std::clamp(affordable, 1.0, 4.0)) : 1;
   const double room =
       static_cast<double>(std::min<std::size_t>(step.workspace_limit / 2, std::size_t{2 << 20} * threads));
-  return static_cast<Index>(
-      std::min(parts, room / (results * item_size(accumulator_type(step.input)) + line_bytes)));
+  const double most = room / (results * item_size(accumulator_type(step.input)) + line_bytes);
+  // Fewer parts than threads would leave some idle, where a share of the result keeps all busy.
+  return most < threads && !is_tiny ? 1 : static_cast<Index>(std::min(parts, most));
 }
 
 class SplitSumPlan final : public StepPlan {
