@@ -73,7 +73,13 @@ def families_for(backend, rng, m, n, dtype, is_hermitian):
 def test_eigh_of_uneven_matrices(device_backend, rng, n, dtype, uplo):
     families = families_for(device_backend, rng, n, n, dtype, True)
     a = np.concatenate(list(families.values()))
-    ours = run(device_backend, linalg.eigvalsh, a, uplo), *run(device_backend, linalg.eigh, a, uplo)
+    # On a GPU, only small batches of the largest size go to cuSOLVER.
+    parts = families.values() if n > 128 else [a]
+    found = [
+        (run(device_backend, linalg.eigvalsh, x, uplo), *run(device_backend, linalg.eigh, x, uplo))
+        for x in parts
+    ]
+    ours = [np.concatenate(results) for results in zip(*found, strict=True)]
     options = {"lower": uplo == "L", "driver": "evd"}
     lapack = by_lapack(scipy.linalg.eigvalsh, a, **options), *by_lapack(scipy.linalg.eigh, a, **options)
     check_eigh(a, *ours[1:])
@@ -194,6 +200,20 @@ def test_an_uneven_matrix_changes_nothing_for_its_neighbours(device_backend, rng
 def test_exchanged_rows_keep_a_rotation_proper(device_backend, rng, n):
     a = np.concatenate(list(uneven_matrices(rng, 2, n, n, "float32", False).values()))
     np.testing.assert_allclose(np.linalg.det(run(device_backend, linalg.polar, a, True)), 1, rtol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n", "dtype"), [(200, "float32"), (260, "float32"), (512, "complex64")])
+def test_large_ill_conditioned_matrices_beside_others(rng, n, dtype):
+    spectra = np.stack([np.geomspace(1e-4, 1, n), np.linspace(1, 2, n)] * 4)
+    a, backend = with_spectrum(rng, spectra, dtype), get_backend("cupy")
+    a = (a + adjoint(a)) / 2
+    ours = run(backend, linalg.eigvalsh, a), *run(backend, linalg.eigh, a)
+    check_eigh(a, *ours[1:])
+    exact = np.linalg.eigh(a.astype(complex))
+    lapack = by_lapack(scipy.linalg.eigvalsh, a), *by_lapack(scipy.linalg.eigh, a, driver="evd")
+    own, theirs = (np.median(np.array(errors(*exact, *x))[:, ::2], -1) for x in (ours, lapack))
+    assert (own <= 4 * theirs).all()
 
 
 @pytest.mark.gpu

@@ -214,7 +214,7 @@ bool prefers_cusolver(const Problem& problem, DType type, int device) {
     // cuSOLVER takes SVDs one by one, while each of ours has a multiprocessor to itself.
     const double side_by_side = static_cast<double>(std::min<Index>(problem.batch, 64));
     if (n <= 512 && side_by_side > entries / (164 * 164)) return false;
-  } else if (problem.batch >= 64) {
+  } else if (problem.batch >= 8) {
     // Ours wins for as long as a matrix and its small arrays fit shared memory.
     const double bytes = (n + 8.0) * (round_up(n, 16) + 2) * item_size(type);
     if (bytes <= gpu::device_info(device).shared_bytes_per_block) return false;

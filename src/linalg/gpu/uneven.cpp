@@ -2,7 +2,9 @@
 // matrix. So matrices whose rows differ much in size are found beforehand, and solved another way.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "linalg/backends.hpp"
@@ -49,13 +51,33 @@ std::vector<double> find_spreads(Call& call, const DenseProblem& dense) {
   return spreads;
 }
 
+/// In single precision, cuSOLVER's `eigh` has up to ten times LAPACK's error where many values are small.
+/// Above this size that is left as it is, like torch does, since double precision is very slow on most GPUs.
+constexpr int largest_solved_twice = 512;
+
+/// The matrices among `solved` of whose values an eighth or more have lost three digits to the largest.
+std::vector<std::int64_t> with_many_small_values(Call& call, const DenseProblem& dense,
+                                                 std::vector<std::int64_t> solved) {
+  const std::int64_t n = dense.columns;
+  std::vector<float> values(call.batch() * n);
+  gpu::copy_bytes(values.data(), dense.values.data, values.size() * sizeof(float), call.stream());
+  gpu::synchronize(call.stream());
+  std::erase_if(solved, [&](std::int64_t matrix) {
+    const auto own = std::span(values).subspan(matrix * n, n);
+    const float small = 0x1p-10F * std::max(-own.front(), own.back());
+    return std::ranges::count_if(own, [&](float value) { return std::abs(value) < small; }) < n / 8;
+  });
+  return solved;
+}
+
 /// Some matrices of a batch, copied to lie together while the rest are solved.
 class Selection {
  public:
-  Selection(Call& call, const DenseProblem& dense, std::vector<std::int64_t> members)
+  /// `inputs` are the matrices of `dense`, or a copy of them.
+  Selection(Call& call, const DenseProblem& dense, const Stack& inputs, std::vector<std::int64_t> members)
       : call_(call), whole_(dense), members_(std::move(members)), part_(new_part()) {
     for (std::int64_t k = 0; k < count(); ++k) {
-      gpu::copy_bytes(at(part_.a, k), at(dense.a, members_[k]), matrix_bytes(dense.a), call.stream());
+      gpu::copy_bytes(at(part_.a, k), at(inputs, members_[k]), matrix_bytes(inputs), call.stream());
     }
   }
 
@@ -156,6 +178,15 @@ class Selection {
   DenseProblem part_;
 };
 
+void solve_even_eigh(Call& call, const DenseProblem& dense, const std::vector<std::int64_t>& even) {
+  if (call.real() != DType::float32 || dense.columns > largest_solved_twice)
+    return eigh_by_cusolver(call, dense);
+  const Stack inputs = call.temporary(dense.columns, dense.columns);
+  gpu::copy_bytes(inputs.data, dense.a.data, call.batch() * matrix_bytes(inputs), call.stream());
+  eigh_by_cusolver(call, dense);
+  Selection(call, dense, inputs, with_many_small_values(call, dense, even)).solve_widened();
+}
+
 }  // namespace
 
 void solve_by_cusolver(Call& call, const DenseProblem& dense) {
@@ -163,12 +194,14 @@ void solve_by_cusolver(Call& call, const DenseProblem& dense) {
   const std::vector<double> spreads =
       single ? find_spreads<float>(call, dense) : find_spreads<double>(call, dense);
   std::vector<SvdMethod> methods(spreads.size(), SvdMethod::none);
+  std::vector<std::int64_t> even;
   std::vector<std::int64_t> mild;
   std::vector<std::int64_t> severe;
   for (std::int64_t matrix = 0; matrix < call.batch(); ++matrix) {
     const bool is_mild = spreads[matrix] <= most_spread_in_double;
     if (!(spreads[matrix] > most_spread(call.type()))) {
       methods[matrix] = SvdMethod::polar;
+      even.push_back(matrix);
     } else if (is_mild && single) {
       mild.push_back(matrix);
     } else if (is_mild && !dense.hermitian) {
@@ -178,12 +211,12 @@ void solve_by_cusolver(Call& call, const DenseProblem& dense) {
     }
   }
 
-  const Selection widened(call, dense, mild);
-  const Selection on_host(call, dense, severe);
+  const Selection widened(call, dense, dense.a, mild);
+  const Selection on_host(call, dense, dense.a, severe);
   if (!dense.hermitian) {
     svd_by_cusolver(call, dense, methods);
-  } else if (mild.size() + severe.size() < spreads.size()) {
-    eigh_by_cusolver(call, dense);
+  } else if (!even.empty()) {
+    solve_even_eigh(call, dense, even);
   }
   widened.solve_widened();
   on_host.solve_on_host();
