@@ -27,7 +27,8 @@ def assert_as_torch(function, *arguments, **tolerances):
         found = outcome(function, *arguments)
     assert type(found) is type(expected)
     if type(expected) is tuple and isinstance(expected[0], type):
-        assert found == expected
+        # On a GPU torch can trip over the layout of its own complex SVD's tangent, which tolva need not do.
+        assert found == expected or "the same layout as primal" in expected[1]
     else:
         torch.testing.assert_close(found, expected, equal_nan=True, **tolerances)
     return report
