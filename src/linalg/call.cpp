@@ -90,7 +90,7 @@ void Call::record(Step step) {
 }
 
 bool Call::can_chain(const Stack& stack) const {
-  return is_planning_ && device_.is_gpu() && stack.shape[0] == batch_ &&
+  return is_planning_ && device_.is_gpu() && batch_ <= chained_batch && stack.shape[0] == batch_ &&
          std::max(stack.shape[1], stack.shape[2]) <= chained_side;
 }
 

@@ -33,9 +33,11 @@ enum class Formula : unsigned char {
   product,  ///< first diag(diagonal) second. Only a GPU's chains have it: see gpu/chain_kernel.cuh.
 };
 
-/// On a GPU, so many consecutive steps on matrices of up to this side share a launch.
+/// On a GPU, so many consecutive steps on matrices of up to this side share a launch. In a larger batch the
+/// launches matter less than einsum's better use of memory.
 inline constexpr int most_links = 6;
 inline constexpr int chained_side = 8;
+inline constexpr Index chained_batch = 4096;
 
 /// As MatrixFunction::Kind.
 enum class Function : unsigned char { sqrt, inv_sqrt, log, exp, pow };

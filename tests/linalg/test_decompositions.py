@@ -395,5 +395,4 @@ def test_the_steps_of_a_tiny_gradient_share_a_launch(compile_check):
     with standin.recording() as kernels:
         calls()
     assert len(kernels) == 3
-    # The rare steps for close values are held to fewer registers than they would like.
-    compile_check(calls, allowed_spill_bytes=0 if compile_check.architecture == "sm_90a" else 64)
+    compile_check(calls)

@@ -10,19 +10,18 @@ inline namespace gpu {
 template <class T>
 TOLVA_DEVICE void multiply_column(const Entries& entries, Index matrix, int j) {
   const Operands<T> operands(entries, matrix, Real<T>{});
-  const T* left = static_cast<const T*>(entries.first.data) + matrix * entries.first.batch;
   T sums[chained_side] = {};
-#pragma unroll 2
-  for (int k = 0; k < entries.length; ++k, left += entries.first.column) {
-    T right = operands.template read<T>(entries.second, k, j);
+  // No branch comes between the loads, so that they wait for memory together.
+#pragma unroll
+  for (int k = 0; k < chained_side; ++k) {
+    T right = k < entries.length ? operands.template read<T>(entries.second, k, j) : T{};
     if (entries.conjugate_second) right = conjugated(right);
-    if (entries.diagonal.data != nullptr)
+    if (entries.diagonal.data != nullptr && k < entries.length)
       right = times(operands.template read<T>(entries.diagonal, 0, k), right);
 #pragma unroll
     for (int i = 0; i < chained_side; ++i) {
-      if (i >= entries.rows) break;
-      const T factor = left[i * entries.first.row];
-      sums[i] = add_product(sums[i], entries.conjugate ? conjugated(factor) : factor, right);
+      const T left = i < entries.rows && k < entries.length ? operands.input(i, k) : T{};
+      sums[i] = add_product(sums[i], left, right);
     }
   }
   const Strided& out = entries.out;

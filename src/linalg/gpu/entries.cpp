@@ -13,6 +13,8 @@ namespace tolva::detail::linalg {
 namespace {
 
 constexpr int entry_threads = 256;
+/// A chain has few threads, which small blocks spread over the multiprocessors.
+constexpr int chain_threads = 64;
 
 static_assert(most_links * sizeof(Entries) <= gpu::portable_argument_bytes);
 
@@ -31,16 +33,14 @@ gpu::Kernel kernel_for(std::span<const Entries> steps, DType type, bool is_chain
   for (const Entries& step : steps) key.add(step.formula);
   return *cache->get(key, [&] {
     std::string arguments = element_name(type);
-    int blocks = 1;
-    for (const Entries& step : steps) {
-      arguments += concat(", Formula{", static_cast<int>(step.formula), "}");
-      blocks = std::max(blocks, least_blocks(step.formula, type));
-    }
+    for (const Entries& step : steps) arguments += concat(", Formula{", static_cast<int>(step.formula), "}");
+    const std::string signature =
+        is_chain ? concat("Chain<", steps.size(), ">, ", chain_threads, ", 1")
+                 : concat("Entries, ", entry_threads, ", ", least_blocks(steps[0].formula, type));
     const std::string text =
         concat("#include \"linalg/gpu/chain_kernel.cuh\"\nusing namespace tolva::detail::linalg;\n",
-               "TOLVA_KERNEL(matrix_entries, ", is_chain ? concat("Chain<", steps.size(), ">") : "Entries",
-               ", ", entry_threads, ", ", blocks, ") {\n  ", is_chain ? "take_links<" : "write_strips<",
-               arguments, ">(params);\n}\n");
+               "TOLVA_KERNEL(matrix_entries, ", signature, ") {\n  ",
+               is_chain ? "take_links<" : "write_strips<", arguments, ">(params);\n}\n");
     return std::make_shared<const gpu::Kernel>(gpu::KernelSource{"matrix_entries", text});
   });
 }
@@ -59,7 +59,7 @@ Call::Step entries_on_gpu(Entries entries, DType type, int device) {
 
 Call::Step chain_on_gpu(const std::vector<Entries>& links, DType type, int device) {
   const auto lanes = std::bit_ceil<unsigned>(std::ranges::max(links, {}, &Entries::columns).columns);
-  const unsigned matrices = entry_threads / lanes;
+  const unsigned matrices = chain_threads / lanes;
   const gpu::Launch launch{.grid = {static_cast<unsigned>(ceil_div<Index>(links[0].batch, matrices)), 1, 1},
                            .block = {lanes, matrices, 1}};
   return [=, kernel = kernel_for(links, type, true)](const Frame& frame) {
