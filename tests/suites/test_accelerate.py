@@ -66,9 +66,9 @@ TRIANGULAR = {
 
 
 @pytest.mark.parametrize("name", TRIANGULAR)
-def test_qr_cholesky_and_systems(rng, name):
+def test_qr_cholesky_and_systems(rng, torch_device, name):
     function = TRIANGULAR[name]
-    a, b = (torch.tensor(rng.standard_normal((16, 3, k))) for k in (3, 2))
+    a, b = (torch.tensor(rng.standard_normal((256, 3, k)), device=torch_device) for k in (3, 2))
 
     def with_gradient(a, b):
         result = function(a := a.clone().requires_grad_(), b)

@@ -28,6 +28,8 @@ _LARGE_PRODUCT, _LARGE_DIRECT_PRODUCT = 512, 32
 _LARGEST_MATRIX = 128
 #: On a CPU each matrix has a lane of a vector, so a few of them leave most of it idle.
 _LEAST_CPU_BATCH = 16
+#: The smallest batch in which QR, Cholesky and solves have been timed on a GPU.
+_LEAST_GPU_SYSTEMS = 256
 _top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # torch 2.6 lacks it.
 
 
@@ -168,6 +170,6 @@ def against_elimination(name: str, operands: Sequence[Tensor]) -> str | None:
         return REFUSED
     if name == "cholesky" and ((a.is_complex() and a.requires_grad) or unpack_dual(a).tangent is not None):
         return "torch's derivative does not keep to Hermitian matrices"
-    if not a.is_cpu:
-        return "tolva has not been timed against it on a GPU"
+    if not a.is_cpu and math.prod(a.shape[:-2]) < _LEAST_GPU_SYSTEMS:
+        return f"there are fewer than {_LEAST_GPU_SYSTEMS} matrices"
     return against_decomposition(a, name != "qr")
