@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+import tolva
 from jax_cases import CASES, assert_same, loss_of
 
 pytestmark = pytest.mark.usefixtures("platform")
@@ -98,3 +99,18 @@ def test_an_empty_batch(name, rng):
     assert (
         jit(jax.vmap(case.ours))(*operands).shape == jax.eval_shape(jax.vmap(case.reference), *operands).shape
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_cotangent_may_be_a_python_number(dtype):
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    x, total = jnp.arange(3, dtype=dtype), tolva.scan("h += x * x;", "x", "", "h", "")
+    for f in (lambda x: tolva.einsum("i,i", x, x), total):
+
+        def pull_back(x, f=f):
+            return jax.vjp(f, x)[1](1.0)[0]
+
+        for gradient in (pull_back(x), jit(pull_back)(x)):
+            assert (gradient.tolist(), gradient.dtype) == ([0, 2, 4], dtype)
+    (transposed,) = jax.linear_transpose(lambda y: tolva.einsum("i,i", x, y), x)(2.0)
+    assert (transposed.tolist(), transposed.dtype) == ([0, 2, 4], dtype)

@@ -86,7 +86,9 @@ def _pull_back(name: str, derivative: Derivative, primal: Sequence[Any], cotange
     def conjugate(value: Any) -> Any:
         return value.conj() if hasattr(value, "conj") and jnp.iscomplexobj(value) else value
 
-    gradients = _apply(name, derivative, [*primal, *map(conjugate, cotangents)])
+    # The caller of a pull-back may pass a Python number, which an Op would take for one passed by value.
+    arrays = [jnp.asarray(x) if isinstance(x, (int, float, complex)) else x for x in cotangents]
+    gradients = _apply(name, derivative, [*primal, *map(conjugate, arrays)])
     return {place: conjugate(gradient) for place, gradient in gradients.items()}
 
 
