@@ -428,3 +428,55 @@ def test_a_layer_that_is_made_and_loaded_in_inference_mode(make, weight):
     layer = make(FIRST)
     layer.load_state_dict(make(weight).state_dict())
     assert dense(layer) == dense(layer.double()) == weight
+
+
+def parameters_of(layer):
+    return dict(layer.named_parameters())
+
+
+def saved_parameters_of(layer):
+    return {name: tensor for name, tensor in layer.state_dict().items() if name in parameters_of(layer)}
+
+
+MEETINGS = pytest.mark.parametrize(
+    ("target", "source"), [(parameters_of, saved_parameters_of), (saved_parameters_of, parameters_of)]
+)
+
+
+@MEETINGS
+def test_a_copy_between_a_state_dict_and_parameters_brings_the_pattern(make, target, source):
+    a, b = make(FIRST), make(SECOND)
+    with torch.no_grad():
+        for name, tensor in target(a).items():
+            tensor.copy_(source(b)[name])
+    assert dense(a) == dense(b) == SECOND
+
+
+@MEETINGS
+@pytest.mark.parametrize("blend", ["mul_ and add_", "lerp_", "foreach"])
+def test_a_blend_of_a_state_dict_and_parameters_needs_one_pattern(make, target, source, blend):
+    def step(other):
+        with torch.no_grad():
+            ours, theirs = list(target(a).values()), list(source(other).values())
+            if blend == "mul_ and add_":
+                each(lambda e, p: e.mul_(0.5).add_(p, alpha=0.5))(ours, theirs)
+            else:
+                BLENDS[blend](ours, theirs)
+
+    a, alike, unlike = make(FIRST), make(FIRST, 3), make(SECOND)
+    step(alike)
+    assert dense(a) == (2 * np.array(FIRST)).tolist()
+    with pytest.raises(ValueError, match="two patterns were mixed"):
+        step(unlike)
+
+
+@pytest.mark.parametrize("source", [parameters_of, saved_parameters_of])
+@pytest.mark.parametrize("assign", [False, True])
+def test_values_that_are_loaded_without_indices_bring_their_pattern(make, source, assign):
+    a, b = make(FIRST), make(SECOND)
+    a.load_state_dict(source(b), strict=False, assign=assign)
+    assert dense(a) == dense(b) == SECOND
+    blend = {"weight_values": (b.weight_values + make(FIRST).weight_values) / 2}
+    with pytest.raises(RuntimeError, match="need its indices too"):
+        a.load_state_dict(blend, strict=False)
+    assert dense(a) == SECOND

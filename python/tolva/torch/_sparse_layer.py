@@ -32,12 +32,15 @@ from tolva.torch._sparse_marks import (
 )
 from tolva.torch._sparse_origins import (
     FORMAT_VERSION,
+    MIXED,
     NAMES,
     Origin,
+    are_one_pattern,
     belongs_to,
     fingerprint,
     not_for_these_indices,
 )
+from tolva.torch._sparse_saved import note_saved, parameter_or_itself
 from tolva.torch._tracers import unobserved
 from tolva.torch._versioned import VersionedModule
 
@@ -295,6 +298,9 @@ class SparseLayer(VersionedModule):
         if not keep_vars:
             names = [*NAMES, *(name for name in self._parameters if "weight_values" in name)]
             destination.update({prefix + name: plain(destination[prefix + name]) for name in names})
+            for name in names[len(NAMES) :]:
+                if isinstance(self._parameters[name], Marked):
+                    note_saved(destination[prefix + name], self, name)
 
     def _load_from_state_dict(
         self,
@@ -307,14 +313,18 @@ class SparseLayer(VersionedModule):
         _, missing_keys, _, error_messages = rest
         own = [prefix + name for name in NAMES]
         missing_keys += [key for key in own if key not in state_dict]
-        if any(key in state_dict for key in own[:2]):
-            try:
-                saved = [*map(state_dict.get, own), self._saved_values(state_dict, prefix)]
-                self._load_pattern(saved, local_metadata)
-            except (TypeError, ValueError) as error:
-                error_messages.append(f"{prefix}{type(self).__name__}: {error}")
-                return
         others = {key: value for key, value in state_dict.items() if key not in own}
+        try:
+            if any(key in state_dict for key in own[:2]):
+                # The saved pattern counts, and not that of the layer over whose memory it may have been read.
+                others = {k: x if parameter_or_itself(x) is x else x.detach() for k, x in others.items()}
+                saved = [*map(state_dict.get, own), self._saved_values(others, prefix)]
+                self._load_pattern(saved, local_metadata)
+            else:
+                self._follow_loose_values(others, prefix)
+        except (TypeError, ValueError) as error:
+            error_messages.append(f"{prefix}{type(self).__name__}: {error}")
+            return
         with self._without_pattern():
             super()._load_from_state_dict(others, prefix, local_metadata, *rest)
         self._mark_values()
@@ -329,6 +339,18 @@ class SparseLayer(VersionedModule):
             return state_dict.get(prefix + "weight_values")
         is_whole = all(prefix + name in state_dict for name in self._sources_of_values())
         return self.weight_values if is_whole else None
+
+    def _follow_loose_values(self, state_dict: Mapping[str, Any], prefix: str) -> None:
+        """Values that are loaded without indices bring the pattern that they are marked with."""
+        sources = self._sources_of_values()
+        given = {name: parameter_or_itself(state_dict.get(prefix + name)) for name in sources}
+        origins = [origin for values in given.values() for origin in origins_of(values)]
+        if not origins or all(origin.fingerprint == self._fingerprint() for origin in origins):
+            return
+        is_whole = all(isinstance(x, Marked) and x.shape == sources[name].shape for name, x in given.items())
+        if not (is_whole and are_one_pattern(origins)):
+            raise ValueError(f"weight_values of another pattern need its indices too, or else {MIXED}")
+        self._follow(origins[0])
 
     def _load_pattern(self, saved: list[Any], metadata: dict[str, Any]) -> None:
         indices, indptr, header, values = saved

@@ -33,6 +33,7 @@ from tolva.torch._sparse_calls import (
     name_of,
 )
 from tolva.torch._sparse_origins import MIXED, Origin, are_one_pattern, belongs_to, distinct
+from tolva.torch._sparse_saved import parameter_or_itself
 from tolva.torch._sparse_spans import Spans, folded, mixes_patterns, origins_in, overlaid, shifted, window
 from tolva.torch._sparse_writes import is_untouched, vouch_for, watch
 from tolva.torch._tracers import is_recorded, keep_from_compiler, never_compiled, unobserved, unwrapped
@@ -299,6 +300,7 @@ def _origins(arguments: Iterable[Any]) -> tuple[Origin, ...]:
 
 
 def _spans(argument: Any) -> Spans:
+    argument = parameter_or_itself(argument)
     if isinstance(argument, Marked):
         return argument.spans or (((0, argument.numel(), argument.origins),) if argument.origins else ())
     if isinstance(argument, Tensor) and isinstance(trace := getattr(argument, "tolva_trace", None), _Trace):
@@ -524,6 +526,12 @@ def _admit(name: str, target: Any, sources: Sequence[Any]) -> bool:
     """Readies the target for a write or refuses that. It is false if the write is to be left out."""
     if not isinstance(target, Tensor) or not any(_spans(x) for x in sources):
         return True
+    if name != "data_" and (parameter := parameter_or_itself(target)) is not target:
+        is_admitted = _admit(name, parameter, sources)
+        if not torch._C._is_alias_of(parameter, target):  # It has taken another pattern.
+            target.data = plain(parameter)
+        return is_admitted
+    sources = [parameter_or_itself(x) for x in sources]
     size = target.numel()
     is_copy = name in ("copy_", "data_")
     if not isinstance(target, Marked):
