@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src"
-LAYERS = ["core", "cpu", "gpu", "op", "kernel", "sparse", "einsum", "linalg", "xla", "c_api"]
+LAYERS = ["core", "cpu", "gpu", "op", "kernel", "sparse", "einsum", "linalg", "blocks", "xla", "c_api"]
 
 
 def test_every_folder_is_a_layer():
@@ -48,6 +48,7 @@ PYTHON_LAYERS = [
     {"_arrays", "_cuda", "_settings"},
     {"_kernel", "_epilogue", "_config"},
     {"sparse"},
+    {"blocks"},
     {"_einsum", "_linalg", "linalg"},
     {""},
     {"jax", "tensorflow", "torch"},

@@ -9,6 +9,7 @@ import pytest
 RECORD = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = [
     "tolva",
+    "tolva.blocks",
     "tolva.compat.auto_cuda",
     "tolva.compat.batch_ops",
     "tolva.compat.topi.cuda",
@@ -22,7 +23,7 @@ MODULES = [
 ]
 SPECIAL_METHODS = {"__call__", "__matmul__", "__rmatmul__"}
 # These come from functions, and their constructors are private.
-MADE_BY_FUNCTIONS = {"Matrix", "Plan"}
+MADE_BY_FUNCTIONS = {"Matrix", "Plan", "Tensor"}
 
 
 def signature(function):

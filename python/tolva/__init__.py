@@ -30,7 +30,7 @@ einsum.__module__ = tensordot.__module__ = transpose.__module__ = __name__
 
 def __getattr__(name: str) -> object:
     """Submodules are imported on first use, since some import a framework."""
-    if name in ("compat", "jax", "linalg", "sparse", "tensorflow", "torch"):
+    if name in ("blocks", "compat", "jax", "linalg", "sparse", "tensorflow", "torch"):
         return _importlib.import_module(f"tolva.{name}")
     # cotengra asks its back end for these too, when it slices. autoray finds the arrays' own.
     if name in ("abs", "astype", "log10", "max", "stack") and (autoray := _imported("autoray")):

@@ -47,6 +47,10 @@ class CuPy(Library):
     def to_numpy(self, array: Array) -> np.ndarray:
         return array.get()
 
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        with cupy.cuda.Device(device_index(self.device(arrays[0]))):
+            return cupy.concatenate(arrays)
+
     def empty(self, shape: Sequence[int], dtype: str, device: str) -> Array:
         with cupy.cuda.Device(device_index(device)):
             return cupy.empty(tuple(shape), numpy_dtype(dtype))

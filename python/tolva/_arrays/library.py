@@ -122,6 +122,10 @@ class Library:
         """The values on the host, which may share the array's memory."""
         return np.asarray(array)
 
+    def known_values(self, array: Array) -> np.ndarray | None:
+        """As `to_numpy`, also while a derivative follows the array. None if they are only known later."""
+        return None if self.is_traced(array) else self.to_numpy(array)
+
     def indexable(self, array: Array) -> Array:
         """The values in an array that takes NumPy's indices, with their gradients if it can."""
         return self.to_numpy(array)
@@ -134,6 +138,13 @@ class Library:
 
     def conjugate(self, array: Array) -> Array:
         return array.conj()
+
+    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.reshape(tuple(shape))
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        """A new array from flat ones of one type."""
+        return self.from_numpy(np.concatenate(list(map(self.to_numpy, arrays))), self.device(arrays[0]))
 
     def promote(self, arrays: Sequence[Array]) -> str:
         # The highest kind first, as in NumPy: int8, uint8 and float16 give float16 in any order.

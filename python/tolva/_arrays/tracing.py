@@ -64,3 +64,15 @@ def untraced(function: Callable[..., Any], *args: Any) -> Any:
 
         return call_outside_graph(function, *args)
     return function(*args)
+
+
+def outside_graphs(function: _Function) -> _Function:
+    """A decorator that makes each call `untraced`."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or imported("torch._dynamo") is not None:
+            return untraced(functools.partial(function, **kwargs), *args)
+        return function(*args, **kwargs)
+
+    return cast(_Function, wrapper)

@@ -3,6 +3,6 @@
 from tolva._bench.harness import Bench, Options
 from tolva._bench.results import Row, Suite
 
-FAMILIES = ("einsum", "networks", "kernels", "linalg", "sparse", "jax", "torch")
+FAMILIES = ("einsum", "networks", "blocks", "kernels", "linalg", "sparse", "jax", "torch")
 
 __all__ = ["FAMILIES", "Bench", "Options", "Row", "Suite"]

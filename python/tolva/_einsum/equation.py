@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tolva._arrays import library_of
 from tolva._core import einsum as native
+from tolva.blocks._tensor import Tensor
 
 _ELLIPSIS = -1
 
@@ -75,7 +76,7 @@ def split_arguments(first: Any, others: Sequence[Any]) -> tuple[Equation, tuple[
 
 def _is_operand(item: Any) -> bool:
     """Whether an item of a list is an array, dense or sparse, rather than a number or a row."""
-    return library_of(item) is not None or hasattr(item, "nnz")
+    return library_of(item) is not None or hasattr(item, "nnz") or isinstance(item, Tensor)
 
 
 def _check_count(count: int) -> None:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tolva._arrays import Array, Call, is_compiling, is_symbolic, recordable, traceable
+from tolva._arrays import Array, Call, is_compiling, is_symbolic, recordable, traceable, untraced
 from tolva._arrays.dtypes import FLOATING, KINDS
 from tolva._core import Spec
 from tolva._core.einsum import MAX_OPERANDS
@@ -19,6 +19,7 @@ from tolva._einsum.apply import (
     contract_quickly,
     einsum_op,
 )
+from tolva._einsum.block_operands import contract_blocks, has_blocks, refuse_options
 from tolva._einsum.dtypes import gather_operands
 from tolva._einsum.equation import Equation, split_arguments, without_scalars
 from tolva._einsum.optimizers import is_optimizer, with_order_of
@@ -53,11 +54,12 @@ def einsum(
 
     The grammar is that of numpy.einsum, with its interleaved form `einsum(a, labels, b, labels, output)`.
     Beyond it, any letter is a label (any hashable value in the interleaved form), output labels may repeat,
-    and an ellipsis that the output leaves out is summed. An operand may be a tolva.sparse.Matrix.
+    and an ellipsis that the output leaves out is summed. An operand may be a tolva.sparse.Matrix
+    or a tolva.blocks.Tensor.
 
     Args:
         equation: The labels of each operand's axes and of the result's, such as "ij,jk->ik".
-        operands: Arrays of one library, numbers or sparse matrices.
+        operands: Arrays of one library, numbers, and sparse matrices or block tensors.
         out: Any writable view to hold the result. By default the result is a new row-major array.
         alpha: A number that multiplies the contraction.
         beta: A number that multiplies `out`. With 0, `out` is not read.
@@ -76,9 +78,12 @@ def einsum(
 
     Returns:
         `out`, or a new array of the operands' library. With `strip_exponent`, two arrays: the result is
-        `mantissa * 10**exponent`.
+        `mantissa * 10**exponent`. With block tensors, a block tensor unless no label is left.
     """
     if is_compiling():
+        if has_blocks(operands) or has_blocks([equation]):
+            settings = alpha, beta, dtype, optimize, memory_limit, precision, order, casting, strip_exponent
+            return untraced(_einsum_with, (equation, *operands), out, settings, epilogue, progress)
         if progress:
             raise TypeError(NEEDS_EAGER)
         if is_optimizer(optimize):
@@ -103,6 +108,18 @@ def einsum(
         if result is not None:
             return result
     equation, arrays = split_arguments(equation, operands) if is_text else (equation, operands)
+    if has_blocks(arrays):
+        refuse_options(
+            out=out is not None,
+            beta=bool(beta),
+            memory_limit=memory_limit is not None,
+            epilogue=epilogue is not None,
+            order=order is not None,
+            casting=casting is not None,
+            strip_exponent=strip_exponent,
+            progress=bool(progress),
+        )
+        return contract_blocks(equation, arrays, alpha, dtype, optimize, precision)
     optimize, elements = split_search_limit(optimize)
     options = check_options(dtype, AUTO if has_optimizer else optimize, memory_limit, precision)
     alpha, beta = check_factors(alpha, beta, out)
@@ -167,6 +184,12 @@ def _fold_numbers(
 
 @traceable
 def _einsum_in_graph(arguments: Sequence[Any], out: Array, settings: Sequence[Any], epilogue: Any) -> Array:
+    return _einsum_with(mixed.unpack(arguments), out, settings, unpack_epilogue(epilogue), False)
+
+
+def _einsum_with(
+    arguments: Sequence[Any], out: Array, settings: Sequence[Any], epilogue: Any, progress: Any
+) -> Array:
     names = (
         "alpha",
         "beta",
@@ -179,4 +202,4 @@ def _einsum_in_graph(arguments: Sequence[Any], out: Array, settings: Sequence[An
         "strip_exponent",
     )
     named = dict(zip(names, settings, strict=True))
-    return einsum(*mixed.unpack(arguments), out=out, epilogue=unpack_epilogue(epilogue), **named)
+    return einsum(*arguments, out=out, epilogue=epilogue, progress=progress, **named)

@@ -5,25 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tolva import _core
-from tolva._arrays import Array, Call, apply_quickly, is_compiling, library_of, recordable, traceable
+from tolva._arrays import Array, apply_quickly, is_compiling, recordable, traceable
 from tolva._arrays.dtypes import HALF_TYPES
 from tolva._core import einsum as native
 from tolva._einsum import mixed
 from tolva._einsum.apply import contract, contract_quickly, einsum_op
 from tolva._einsum.dtypes import COUNTED, stored_type
 from tolva._einsum.equation import Equation, Labelled, split_arguments
-from tolva._einsum.optimizers import is_optimizer, with_order_of
 from tolva._einsum.options import (
     Options,
     check_factors,
-    check_number,
-    check_options,
     check_slices,
-    split_search_limit,
-    with_search_limit,
 )
 from tolva._einsum.progress import NEEDS_EAGER, with_progress
-from tolva._epilogue import Epilogue, pack_epilogue, resolve, unpack_epilogue
+from tolva._epilogue import pack_epilogue, unpack_epilogue
 
 _PICKLE_FORMAT = 1
 
@@ -37,13 +32,6 @@ class Layout(NamedTuple):
 
     def view(self, device: str) -> _core.View:
         return _core.View(0, self.dtype, device, self.shape, self.strides)
-
-
-def _layout(call: Call, array: Array) -> Layout:
-    if not call.library.has_memory(array):
-        return Layout(call.library.dtype(array), tuple(array.shape))
-    view = _core.View.of(call.view(array))
-    return Layout(view.dtype, view.shape, view.strides)
 
 
 class Plan:
@@ -306,55 +294,3 @@ def _call_state(
     if bounds is not None or strip_exponent is not None:
         options = restored._options_for(bounds and range(*bounds), strip_exponent)
     return restored._contract(mixed.unpack(operands), out, alpha, beta, options)
-
-
-def plan(
-    equation: Any,
-    *operands: Any,
-    alpha: complex = 1,
-    beta: complex = 0,
-    dtype: Any = None,
-    optimize: Any = "auto",
-    memory_limit: int | None = None,
-    precision: str | None = None,
-    epilogue: Any = None,
-    autotune: bool = False,
-    strip_exponent: bool = False,
-) -> Plan:
-    """Prepares a contraction for operands like these, whose values are not read. The options are einsum's.
-
-    With `autotune`, the first run times the candidate kernels and keeps the best. Results may then differ in
-    rounding from one process to the next.
-
-    Returns:
-        A `Plan`. Call it with operands of the same shapes, types and device.
-    """
-    equation, arrays = split_arguments(equation, operands)
-    optimize, elements = split_search_limit(optimize)
-    options = check_options(
-        dtype, "auto" if is_optimizer(optimize) else optimize, memory_limit, precision, autotune
-    )
-    options = options._replace(strip_exponent=bool(strip_exponent))
-    parts = mixed.gather_mixed(arrays, None, epilogue, options.dtype)
-    call = parts.call
-    options = with_search_limit(options, elements, call.dtype)
-    if is_optimizer(optimize):
-        options = with_order_of(optimize, options, equation, parts.shapes)
-    if options.precision is None:
-        options = options._replace(precision=call.library.matmul_precision(call.operands[0]) or "full")
-    layouts = [_layout(call, operand) for operand in call.operands]
-    for index, matrix in parts.matrices.items():
-        layouts[index] = Layout(layouts[index].dtype, matrix.shape)
-    dtype = options.dtype or call.dtype
-    if options.dtype is None and dtype in COUNTED and call.library.counts_in_int64:
-        specs = [_core.Spec(dtype, layout.shape) for layout in layouts]
-        dtype = einsum_op(equation, Options(), counts=True).results(specs)[0].dtype
-    factors = check_number("alpha", alpha), check_number("beta", beta)
-    if (bound := resolve(epilogue, "einsum")) and parts.epilogue:
-        # What the core reads may be a copy, which later changes to the user's array would not reach.
-        pairs = zip(bound.arguments, parts.epilogue.arguments, strict=True)
-        kept = tuple(given if library_of(given) else converted for given, converted in pairs)
-        bound = Epilogue(bound.kernel, kept)
-    prepared = Plan(equation, layouts, call.device, dtype, options, *factors, parts.matrices, bound)
-    _ = prepared.shape  # Plans now, so that errors are raised here.
-    return prepared

@@ -8,8 +8,8 @@ from tolva._arrays.dtypes import COMPLEX, KINDS
 from tolva.sparse._pattern import owner_of
 
 
-def scaled(operation: Callable[[Any, Any], Array], data: Array, factor: Any) -> Array:
-    """`operation` multiplies or divides."""
+def scaled(operation: Callable[[Any, Any], Array], data: Array, factor: Any, owner: str = "Matrix") -> Array:
+    """`operation` multiplies or divides. `owner` is the class that holds the values."""
     if factor is None or isinstance(factor, (list, tuple, str)) or getattr(factor, "shape", ()) != ():
         raise TypeError(
             f"Matrix: * and / take a number or an array of rank 0, not this {type(factor).__name__}. "
@@ -17,7 +17,7 @@ def scaled(operation: Callable[[Any, Any], Array], data: Array, factor: Any) -> 
         )
     if is_compiling():
         return operation(data, factor)
-    call = gather("Matrix", [data, factor], names=["the matrix", "the factor"], keep_numbers=True)
+    call = gather(owner, [data, factor], names=[f"the {owner.lower()}", "the factor"], keep_numbers=True)
     data, factor = call.operands
     if not call.library.mixes_types:
         data = call.library.cast(data, call.dtype)

@@ -159,6 +159,13 @@ class Jax(Library):
             return _put(np.zeros(size, np.uint8), device)
         return super().lasting_memory(size, device)
 
+    def known_values(self, array: Array) -> np.ndarray | None:
+        concrete = array.to_concrete_value() if self.is_traced(array) else array
+        return None if concrete is None else self.to_numpy(concrete)
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        return jnp.concatenate(arrays)
+
     def promote(self, arrays: Sequence[Array]) -> str:
         return name_of(jnp.result_type(*arrays))
 

@@ -96,6 +96,12 @@ class TensorFlow(Library):
     def conjugate(self, array: Array) -> Array:
         return tf.math.conj(array)
 
+    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
+        return tf.reshape(array, shape)
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        return tf.concat(list(arrays), 0)
+
     def default_dtype(self, dtype: str) -> str:
         return {"float64": "float32", "int64": "int32"}.get(dtype, dtype)
 

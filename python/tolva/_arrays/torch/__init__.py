@@ -126,6 +126,19 @@ class PyTorch(Memory):
             return array.resolve_neg().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
         return array.numpy(force=True)
 
+    def known_values(self, array: Array) -> np.ndarray | None:
+        if self.is_traced(array):
+            return None
+        if self.has_memory(array):
+            return self.to_numpy(array)
+        try:
+            return np.array(array.tolist())
+        except RuntimeError:  # Under vmap.
+            return None
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        return torch.cat(list(arrays))
+
     def may_have_derivative(self, array: Array) -> bool:
         return array.requires_grad or autograd_follows([array])
 
