@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tolva._arrays import Array, library_of
 from tolva._arrays.dtypes import FLOATING, KINDS
+from tolva._arrays.tracing import outside_graphs
 from tolva._core import einsum as native
 from tolva._einsum.apply import einsum_op
 from tolva._einsum.dtypes import gather_operands
@@ -38,7 +39,7 @@ def has_blocks(arguments: Sequence[Any]) -> bool:
     """The operands may have come as one list."""
     if len(arguments) == 1 and type(arguments[0]) in (list, tuple):
         arguments = arguments[0]
-    return Tensor in [type(argument) for argument in arguments]
+    return True in [isinstance(argument, Tensor) for argument in arguments]
 
 
 def refuse_options(**is_given: bool) -> None:
@@ -48,8 +49,8 @@ def refuse_options(**is_given: bool) -> None:
 
 
 def read_operands(operands: Sequence[Any], dtype: str | None) -> tuple[Signature, Sequence[Array]]:
-    types = [x._type("einsum") for x in operands if type(x) is Tensor]
-    arrays = [x._data if type(x) is Tensor else x for x in operands]
+    types = [x._type("einsum") for x in operands if isinstance(x, Tensor)]
+    arrays = [x._data if isinstance(x, Tensor) else x for x in operands]
     promoted = types[0]
     if len(types) < len(operands) or len(set(types)) > 1 or len(set(map(type, arrays))) > 1:
         call = gather_operands(arrays, None, dtype)
@@ -57,7 +58,7 @@ def read_operands(operands: Sequence[Any], dtype: str | None) -> tuple[Signature
     if dtype is not None and KINDS[dtype] < max(FLOATING, KINDS[promoted]):
         raise TypeError(f"einsum: block tensors of type {promoted} cannot be contracted in {dtype}")
     outlines = [
-        x._structure if type(x) is Tensor else _known_shape(index, arrays[index])
+        x._structure if isinstance(x, Tensor) else _known_shape(index, arrays[index])
         for index, x in enumerate(operands)
     ]
     return Signature(tuple(outlines), tuple(types), dtype or promoted), arrays
@@ -115,6 +116,7 @@ def run_contraction(contraction: Contraction, arrays: Sequence[Array], alpha: An
     return result if contraction.structure is None else Tensor(contraction.structure, result)
 
 
+@outside_graphs
 def contract_blocks(
     equation: Equation, operands: Sequence[Any], alpha: Any, dtype: Any, optimize: Any, precision: Any
 ) -> Any:

@@ -152,6 +152,7 @@ def _difference(planned: Any, given: Any, operand: str) -> str:
     return f"{planned} in {operand} but got {given}"
 
 
+@outside_graphs
 def plan_blocks(
     equation: Equation, operands: tuple[Any, ...], alpha: Any, dtype: Any, optimize: Any, precision: Any
 ) -> BlockPlan:
