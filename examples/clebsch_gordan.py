@@ -16,11 +16,11 @@ import tolva
 from tolva import blocks
 
 
-def coefficient(l1, m1, l2, m2, l3):
+def coefficient(l1: int, m1: int, l2: int, m2: int, l3: int) -> float:
     """<l1 m1 l2 m2 | l3 m1+m2>, by Racah's sum."""
     triangle = prod(map(factorial, (l1 + l2 - l3, l1 + l3 - l2, l2 + l3 - l1))) / factorial(l1 + l2 + l3 + 1)
     states = prod(factorial(n + m) * factorial(n - m) for n, m in ((l1, m1), (l2, m2), (l3, m1 + m2)))
-    total = 0
+    total = 0.0
     for k in range(l1 + l2 - l3 + 1):
         counts = k, l1 + l2 - l3 - k, l1 - m1 - k, l2 + m2 - k, l3 - l2 + m1 + k, l3 - l1 - m2 + k
         if min(counts) >= 0:
@@ -28,7 +28,7 @@ def coefficient(l1, m1, l2, m2, l3):
     return sqrt((2 * l3 + 1) * triangle * states) * total
 
 
-def real_harmonics(degree):
+def real_harmonics(degree: int) -> np.ndarray:
     """Each row gives a real spherical harmonic as a sum of the complex ones."""
     rows = np.eye(2 * degree + 1, dtype=complex)
     for m in range(1, degree + 1):
@@ -37,7 +37,7 @@ def real_harmonics(degree):
     return rows
 
 
-def coupling(l1, l2, l3):
+def coupling(l1: int, l2: int, l3: int) -> np.ndarray:
     table = np.zeros((2 * l1 + 1, 2 * l2 + 1, 2 * l3 + 1))
     for m1, m2 in itertools.product(range(-l1, l1 + 1), range(-l2, l2 + 1)):
         if abs(m1 + m2) <= l3:
@@ -47,7 +47,7 @@ def coupling(l1, l2, l3):
     return (tolva.einsum("abc,ia,jb,kc->ijk", table, *bases) * 1j ** (l1 + l2 - l3)).real
 
 
-def coefficients(most):
+def coefficients(most: int) -> blocks.Tensor:
     """A section of the result is named by its degree, and by the two that it comes from."""
     degrees = itertools.product(range(most + 1), repeat=3)
     return blocks.tensor(
@@ -59,12 +59,12 @@ def coefficients(most):
     )
 
 
-def distance(result, expected):
+def distance(result: np.ndarray, expected: np.ndarray) -> float:
     """Conventions differ in the sign of each coupling."""
     return min(np.abs(result - sign * expected).max() for sign in (1, -1))
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edges", type=int, default=10_000)
     parser.add_argument("--degree", type=int, choices=range(1, 9), default=3, help="the highest l")
@@ -74,7 +74,7 @@ def main():
     # The dense features are cut by degree. The edges are one section, named 0.
     product = tolva.einsum("ei,ej,ijk->ek", x, y, coefficients(arguments.degree)).blocks
 
-    def part(features, degree):
+    def part(features: np.ndarray, degree: int) -> np.ndarray:
         return features[:, degree**2 : (degree + 1) ** 2]
 
     dot = np.sum(part(x, 1) * part(y, 1), axis=1, keepdims=True) / sqrt(3)

@@ -6,17 +6,20 @@ sites are checked against exact diagonalisation.
 
 import argparse
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import tolva
 from tolva import blocks
+from tolva.blocks import Tensor
 
 DOWN, UP = -1, 1
 SPIN = {DOWN: 1, UP: 1}
 
 
-def site_operator():
+def site_operator() -> Tensor:
     """W[left, out, in, right]. A bond's section is named by the spin that an open term has moved.
 
     Section 0 has three states: no term begun, an open Sz, and the term finished.
@@ -30,7 +33,7 @@ def site_operator():
     return blocks.tensor({key: np.array(part, float)[:, None, None, :] for key, part in parts.items()})
 
 
-def lowest_eigenpair(apply, start, dot, steps):
+def lowest_eigenpair(apply: Callable, start: Any, dot: Callable, steps: int) -> tuple[float, Any]:
     """Lanczos iteration. The vectors may be arrays or block tensors."""
     basis, diagonal, beside = [start / np.sqrt(dot(start, start))], [], []
     while True:
@@ -48,14 +51,14 @@ def lowest_eigenpair(apply, start, dot, steps):
     return values[0], sum(terms[1:], terms[0])
 
 
-def ground_state_of_pair(left, right, operator, pair):
-    def apply(state):
+def ground_state_of_pair(left: Tensor, right: Tensor, operator: Tensor, pair: Tensor) -> tuple[float, Tensor]:
+    def apply(state: Tensor) -> Tensor:
         return tolva.einsum("awc,cstd,wusx,xvty,byd->auvb", left, state, operator, operator, right)
 
     return lowest_eigenpair(apply, pair, lambda x, y: float(tolva.einsum("astb,astb->", x, y)), steps=6)
 
 
-def dmrg(sites, bond, sweeps):
+def dmrg(sites: int, bond: int, sweeps: int) -> float:
     operator = site_operator()
     # It starts from alternating spins. `svd` finds the sections of every later bond by itself.
     state = [
@@ -66,10 +69,10 @@ def dmrg(sites, bond, sweeps):
     left = {0: blocks.tensor({(0, 0, 0): np.array([1.0, 0, 0]).reshape(1, 3, 1)})}
     right = {sites - 1: blocks.tensor({(0, 0, 0): np.array([0, 0, 1.0]).reshape(1, 3, 1)})}
 
-    def grow_left(i):
+    def grow_left(i: int) -> None:
         left[i + 1] = tolva.einsum("awc,aub,wusx,csd->bxd", left[i], state[i], operator, state[i])
 
-    def grow_right(i):
+    def grow_right(i: int) -> None:
         right[i - 1] = tolva.einsum("bxd,aub,wusx,csd->awc", right[i], state[i], operator, state[i])
 
     for i in range(sites - 1, 1, -1):
@@ -93,17 +96,17 @@ def dmrg(sites, bond, sweeps):
     return energy
 
 
-def exact_energy(sites):
+def exact_energy(sites: int) -> float:
     """Each bond's term is half of the swap of its spins, less a quarter."""
 
-    def apply(state):
+    def apply(state: np.ndarray) -> np.ndarray:
         return sum(state.swapaxes(i, i + 1) for i in range(sites - 1)) / 2 - (sites - 1) / 4 * state
 
     start = np.random.default_rng(0).standard_normal([2] * sites)
     return lowest_eigenpair(apply, start, np.vdot, steps=80)[0]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=16)
     parser.add_argument("--bond", type=int, default=64, help="the most states that a bond keeps")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/held_bytes.hpp"
 #include "core/layout.hpp"
 #include "core/message.hpp"
 
@@ -53,8 +54,11 @@ Pairing::Pairing(const Fields& fields) : meetings_(fields.get<std::vector<int>>(
       fail<ValueError>("block_product: a term has at most ", max_rank, " labels and a size of 0 or more");
     Side& side = sides_.emplace_back(Side{terms[term], sizes[term]});
     for (const Dims& row : rows[term]) side.blocks.push_back(read_block(row, side, term));
+    count_as_held(side.blocks);
+    for (const Block& block : side.blocks) count_as_held(block.shape, block.strides);
   }
   for (std::size_t index = 0; index < meeting_count(); ++index) check_meeting(index);
+  count_as_held(meetings_);
 }
 
 void Pairing::check_meeting(std::size_t index) const {

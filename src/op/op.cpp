@@ -104,6 +104,7 @@ Op::Op(std::string_view name, const Fields& fields) {
     if (const std::string* key = fields.unread())
       detail::fail<ValueError>(name, ": there is no field '", *key, "'");
     operation->text_ = text;
+    detail::held_bytes += 3 * text.size();  // With the key. The structure of a block tensor makes it long.
     return std::make_shared<const OpState>(OpState{std::string(name), text, std::hash<std::string>()(text),
                                                    next_serial++, std::move(operation)});
   });

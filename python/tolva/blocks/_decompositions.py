@@ -51,7 +51,7 @@ def svd(
         counts, discarded = _truncate(grouping, values, max_rank, cutoff)
     elif cutoff > 0 or (max_rank is not None and max_rank < sum(counts)):
         raise TypeError(
-            "svd: with max_rank or cutoff the shapes of the results depend on the values, so it cannot be traced"
+            "svd: with max_rank or cutoff the shapes depend on the values, so it cannot be traced"
         )
     u, s, vh = _factors("svd", t, grouping, names, counts, flat)
     return u, s, vh, discarded
@@ -92,7 +92,7 @@ def _decompose(
         given = name(row) if name else number
         if names.setdefault(given, number) != number:
             raise ValueError(
-                f"{operation}: the independent groups that begin at rows {first_rows[names[given]]} and {row} "
+                f"{operation}: the groups that begin at rows {first_rows[names[given]]} and {row} "
                 f"need different names, but both are named {given!r}"
             )
     return grouping, in_order(operation, "the new mode", names), apply(operation, op, t.data)
@@ -114,7 +114,7 @@ def _decomposition_op(
 def _truncate(
     grouping: Grouping, values: np.ndarray, max_rank: int | None, cutoff: float
 ) -> tuple[list[int], float]:
-    """How many values each group keeps, and the share that is cut. Of equal values, earlier groups keep theirs."""
+    """How many values each group keeps, and the share that is cut. Ties go to the earlier group."""
     owners = np.empty(len(values), np.intp)
     for number, start in grouping.value_starts.items():
         owners[start : start + grouping.ranks[number]] = number

@@ -63,8 +63,8 @@ class Grouping:
         stacks = [(len(list(run)), *shape) for shape, run in runs] or [(0, 1, 1)]
         return graph.call(Op("each_matrix", of=of, stacks=stacks), matrices, results=results)
 
-    # Each of these gives a factor's structure, and the Op that cuts its blocks out of a flat result. `kept` has
-    # the name and the extent of the new section for each group that gets one, in the order of the names.
+    # Each of these gives a factor's structure, and the Op that cuts its blocks out of a flat result. For each
+    # group that gets a new section, `kept` has its name and its extent, in the order of the names.
 
     def left_factor(self, kept: dict[int, tuple[Any, int]]) -> tuple[Structure, Op]:
         sizes = [rows * rank for (rows, _), rank in zip(self._shapes, self.ranks, strict=True)]

@@ -21,8 +21,8 @@ _PICKLE_FORMAT = 1
 class Tensor:
     """A tensor whose modes are cut into named sections, and which stores only some of the blocks.
 
-    Make one with `tensor`. `t + u` and `t - u` match blocks by their keys, and `2 * t`, `t / 2` and `-t` scale
-    them. In JAX it is a pytree whose only leaf is `data`.
+    Make one with `tensor`. `t + u` and `t - u` match blocks by their keys, and `2 * t`, `t / 2` and `-t`
+    scale them. In JAX it is a pytree whose only leaf is `data`.
     """
 
     __slots__ = ("__weakref__", "_data", "_structure")
@@ -58,7 +58,7 @@ class Tensor:
 
     @property
     def sections(self) -> tuple[Sections, ...]:
-        """For each mode, a dict from the names of its sections to their extents, in the order of the names."""
+        """For each mode, a dict from the names of its sections to their extents, in order."""
         return tuple(map(dict, self._structure.sections))
 
     @property
@@ -78,7 +78,7 @@ class Tensor:
 
     @outside_graphs
     def with_data(self, data: Array) -> "Tensor":
-        """The same blocks with other values, which may be of another type, library or device. No copy is made."""
+        """The same blocks with other values, of any type, library or device. No copy is made."""
         if data is None:
             raise TypeError("with_data: data must be an array, but is None")
         call = gather("with_data", [data], names=["data"])

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -10,7 +11,7 @@
 #include <utility>
 
 #include "core/cancel.hpp"
-#include "core/layout.hpp"
+#include "core/held_bytes.hpp"
 #include "core/merge_modes.hpp"
 #include "core/numeric.hpp"
 #include "cpu/parallel.hpp"
@@ -28,6 +29,7 @@ constexpr double least_task_cycles = 8000;
 constexpr int tasks_per_thread = 4;
 /// Pieces begin at multiples of this, so that they keep whole vectors and register tiles.
 constexpr std::int64_t piece_grain = 16;
+constexpr std::size_t least_kernel_bytes = 1024;
 
 double cycles_of(const Target& target, int bytes) {
   const auto pairs = static_cast<double>(std::max<std::size_t>(target.pairs.size(), 1));
@@ -98,6 +100,8 @@ class CpuPass {
     }
     task_starts_.push_back(pieces_.size());
     plan_kernels(steps.list, threads);
+    count_as_held(pieces_, task_starts_, kernels_);
+    for (const Piece& piece : pieces_) count_as_held(piece.products);
   }
 
   std::size_t workspace_bytes() const { return scratch_bytes_ * threads_; }
@@ -189,9 +193,14 @@ class CpuPass {
 
   void plan_kernels(const std::vector<einsum::Step>& steps, int threads) {
     kernels_.resize(steps.size());
+    // The tables count toward this plan's weight, whichever thread makes them.
+    std::atomic<std::size_t> weight = 0;
     cpu::parallel_tasks(std::ssize(steps), threads, [&](std::int64_t index, int /*thread*/) {
+      const std::size_t before = held_bytes;
       kernels_[index] = einsum::find_step_plan(steps[index], {}, false);
+      weight += std::max(std::exchange(held_bytes, before) - before, least_kernel_bytes);
     });
+    held_bytes += weight;
     for (const einsum::StepPlanPtr& kernel : kernels_)
       scratch_bytes_ =
           std::max(scratch_bytes_, round_up(kernel->workspace_bytes(), einsum::Machine().alignment()));

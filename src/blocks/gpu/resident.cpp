@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/held_bytes.hpp"
 #include "gpu/graph.hpp"
 #include "gpu/workspace.hpp"
 #include "sparse/storage.hpp"
@@ -17,7 +18,9 @@ struct ResidentBytes::Copy {
 };
 
 ResidentBytes::ResidentBytes(std::vector<std::byte> bytes)
-    : host_(std::make_shared<const std::vector<std::byte>>(std::move(bytes))) {}
+    : host_(std::make_shared<const std::vector<std::byte>>(std::move(bytes))) {
+  count_as_held(*host_);
+}
 
 ResidentBytes::~ResidentBytes() { delete copy_.load(); }
 
