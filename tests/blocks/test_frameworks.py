@@ -72,6 +72,8 @@ def test_torch_decompositions(torch, torch_device, rng, max_rank):
     assert torch.autograd.gradcheck(function, parts, check_forward_ad=True, fast_mode=True)
     expected = torch.autograd.grad(function(*parts).sum(), parts[0])[0]
     torch.testing.assert_close(torch.func.grad(lambda *x: function(*x).sum())(*parts), expected)
+    if max_rank is None:
+        torch.testing.assert_close(torch.vmap(function)(*(x[None] for x in parts))[0], function(*parts))
 
 
 def test_torch_transforms(torch, rng):

@@ -127,14 +127,12 @@ class PyTorch(Memory):
         return array.numpy(force=True)
 
     def known_values(self, array: Array) -> np.ndarray | None:
-        if self.is_traced(array):
+        while torch._C._functorch.is_gradtrackingtensor(array):
+            array = torch._C._functorch.get_unwrapped(array)
+        if self.is_traced(array) or not self.has_memory(array):
             return None
-        if self.has_memory(array):
+        with torch._C._DisableFuncTorch():
             return self.to_numpy(array)
-        try:
-            return np.array(array.tolist())
-        except RuntimeError:  # Under vmap.
-            return None
 
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return torch.cat(list(arrays))
