@@ -41,7 +41,9 @@ class Absorption {
   std::vector<bool> is_wild_;
 };
 
-/// The chain rule for one node. All values are scalars, so the same rule serves both modes.
+/// The chain rule for one node. All values are scalars, so the same rule serves both modes. That of a
+/// reduction leaves out the sum over the row, which comes before it in reverse mode and after it in forward
+/// mode.
 ///
 /// No rule subtracts nearly equal values, nor has an intermediate that leaves the range long before the slope
 /// does. A slope whose own derivative would do either is an operation with a rule of its own.
@@ -55,7 +57,14 @@ class Rules {
     const auto [a, b, c] = node_.in;
     switch (node_.op) {
       case Opcode::add:
+      case Opcode::row_sum:
         return {seed};
+      case Opcode::row_max: {
+        // Ties share the gradient. In a row with a NaN nothing ties, and all get 0 / 0, as in torch.
+        const Id ties = make(Opcode::equal, a, y_);
+        return {times(seed, make(Opcode::divide, ties, make(Opcode::row_sum, ties))),
+                graph_.is_false(less(a, y_))};
+      }
       case Opcode::subtract:
         return {index == 0 ? seed : negate(seed)};
       case Opcode::multiply_add:
@@ -251,6 +260,13 @@ Gradient sum_terms(Graph& graph, std::span<const Gradient> parts) {
   return total;
 }
 
+/// It counts in all of a row if it does in one element.
+Gradient sum_over_row(Graph& graph, Gradient gradient) {
+  if (gradient.value == no_node) return {};
+  const Id sum = graph.make(Opcode::row_sum, settle(graph, gradient));
+  return {sum, gradient.live == no_node ? no_node : graph.make(Opcode::row_any, gradient.live)};
+}
+
 }  // namespace
 
 Id settle(Graph& graph, Gradient gradient) {
@@ -258,6 +274,11 @@ Id settle(Graph& graph, Gradient gradient) {
   if (gradient.value == no_node) return zero;
   return gradient.live == no_node ? gradient.value
                                   : graph.make(Opcode::select, gradient.live, gradient.value, zero);
+}
+
+Id where_result_exists(Graph& graph, const Function& function, std::size_t result) {
+  if (!function.reduces() || function.as_wide_as[result] == no_node) return no_node;
+  return graph.make(Opcode::has_column, function.as_wide_as[result]);
 }
 
 Id accumulate(Graph& graph, Id total, Id term) {
@@ -285,7 +306,8 @@ std::vector<Gradient> pull_back(Graph& graph, std::span<const Seed> seeds, std::
   for (Id id = static_cast<Id>(terms.size()); id-- > 0;) {
     const Node node = graph[id];
     if (terms[id].empty() || arity(node.op) == 0) continue;
-    const Gradient gradient = sum_terms(graph, terms[id]);
+    Gradient gradient = sum_terms(graph, terms[id]);
+    if (is_reduction(node.op)) gradient = sum_over_row(graph, gradient);
     Rules rules(graph, absorption, id);
     for (int index = 0; index < arity(node.op); ++index) {
       if (graph.is_constant(node.in[index])) continue;
@@ -316,6 +338,7 @@ std::vector<Gradient> push_forward(Graph& graph, std::span<const Seed> seeds, st
       if (term.value != no_node) terms.push_back({term.value, intersect(graph, tangent.live, term.live)});
     }
     tangents[id] = sum_terms(graph, terms);
+    if (is_reduction(node.op)) tangents[id] = sum_over_row(graph, tangents[id]);
   }
   std::vector<Gradient> found;
   for (const Id result : results) found.push_back(tangents[result]);

@@ -34,6 +34,10 @@ std::vector<Gradient> push_forward(Graph& graph, std::span<const Seed> seeds, st
 /// The gradient as a plain value, which is 0 where it does not count.
 Id settle(Graph& graph, Gradient gradient);
 
+/// The condition under which the gradient of a function's result counts. `graph` extends that of the
+/// function.
+Id where_result_exists(Graph& graph, const Function& function, std::size_t result);
+
 /// total + term, fused if `term` is a product. Only derived code is fused: the user's rounds as written.
 Id accumulate(Graph& graph, Id total, Id term);
 

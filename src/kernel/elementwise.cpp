@@ -19,6 +19,26 @@ std::shared_ptr<const Program> program_for(const ElementwiseState& kernel, const
                         [&] { return elementwise_loop(kernel.function, roles); });
 }
 
+/// Adds the outputs to a call of a kernel with reductions. `roles` are those of its inputs.
+ProgramCall describe_rows(const ElementwiseState& kernel, const Rows& rows, LoopCall call,
+                          std::vector<Role> roles, std::span<const TensorView> outputs) {
+  std::vector<Width> widths;
+  for (const Binding& input : call.bindings) widths.push_back(is_wide(input) ? Width::wide : Width::narrow);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const Dims& shape = outputs[index].shape;
+    const bool is_gradient = kernel.function.as_wide_as[index] == no_node;
+    widths.push_back(is_wide(shape) ? Width::wide : is_gradient ? Width::summed : Width::narrow);
+    Dims unsummed = call.shape;
+    if (!is_wide(shape)) unsummed.back() = 1;
+    const bool is_whole = element_count(elementwise_name, shape) == element_count(elementwise_name, unsummed);
+    roles.push_back(is_whole ? Role::store : Role::last);
+    call.bindings.emplace_back(outputs[index]);
+  }
+  fit_to_rows(call, rows, widths, kernel.inputs.size());
+  const auto make = [&] { return fit_to_rows(elementwise_loop(kernel.function, roles), rows, widths); };
+  return {cached_program(CacheKey().add(kernel.serial, roles, widths, rows.kind()), make), std::move(call)};
+}
+
 /// Starts a derivative: a copy of the kernel with a further input for each of `nodes` that is `given`.
 ElementwiseState extend(const ElementwiseState& kernel, const std::vector<Id>& nodes,
                         const std::vector<std::string>& names, const std::vector<bool>& given,
@@ -56,6 +76,10 @@ ElementwiseState backward_of(const ElementwiseState& kernel, const std::vector<b
   std::vector<Seed> seeds;
   ElementwiseState derived = extend(kernel, kernel.function.results, kernel.outputs, given, seeds);
   Function& function = derived.function;
+  auto seed = seeds.begin();
+  for (std::size_t index = 0; index < given.size(); ++index) {
+    if (given[index]) (seed++)->gradient.live = where_result_exists(function.graph, kernel.function, index);
+  }
   const std::vector<Gradient> gradients = pull_back(function.graph, seeds, kernel.function.arguments);
   function.results.clear();
   derived.outputs.clear();
@@ -65,6 +89,7 @@ ElementwiseState backward_of(const ElementwiseState& kernel, const std::vector<b
     function.results.push_back(settle(function.graph, gradients[index]));
     derived.outputs.push_back("d_" + kernel.inputs[index]);
   }
+  if (function.reduces()) function.as_wide_as.assign(function.results.size(), no_node);
   return derived;
 }
 
@@ -89,6 +114,20 @@ CallChecker check_inputs(const ElementwiseState& kernel, const Bindings& inputs,
     if (index < kernel.typed_inputs) checker.promote_with(*inputs[index].tensor);
   }
   return checker;
+}
+
+std::optional<Rows> find_rows(const ElementwiseState& kernel, const Bindings& inputs, const Dims& shape) {
+  if (!kernel.function.reduces()) return {};
+  std::vector<bool> wide;
+  for (const Binding& input : inputs) wide.push_back(is_wide(input));
+  return Rows(elementwise_name, kernel.function, shape, wide, 0);
+}
+
+void check_fusable(std::string_view operation, const ElementwiseState& kernel) {
+  if (!kernel.function.reduces()) return;
+  fail<ValueError>(operation,
+                   ": an epilogue must work on single elements but this kernel has a reduction. "
+                   "Call it on the result instead");
 }
 
 Loop elementwise_loop(const Function& function, const std::vector<Role>& roles) {
@@ -118,14 +157,22 @@ ProgramCall describe_call(const ElementwiseState& kernel, Bindings inputs,
   roles.reserve(call.bindings.size() + outputs.size());
   for (const Binding& input : call.bindings) roles.push_back(input.is_number() ? Role::scalar : Role::stream);
   const std::int64_t elements = element_count(elementwise_name, call.shape);
+  const std::optional<Rows> rows = find_rows(kernel, call.bindings, call.shape);
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const TensorView& output = outputs[index];
     const bool fits = kernel.may_sum && broadcasts_to(output.shape, call.shape);
-    checker.check_target(kernel.outputs[index], output, fits ? output.shape : call.shape);
+    const Id model = rows ? kernel.function.as_wide_as[index] : no_node;
+    if (rows && model != no_node) {
+      checker.check_target(kernel.outputs[index], output, rows->shape_of(model, call.shape));
+    } else {
+      checker.check_target(kernel.outputs[index], output, fits ? output.shape : call.shape);
+    }
+    if (rows) continue;
     roles.push_back(element_count(elementwise_name, output.shape) == elements ? Role::store : Role::last);
     call.bindings.emplace_back(output);
   }
   call.device = checker.device();
+  if (rows) return describe_rows(kernel, *rows, std::move(call), std::move(roles), outputs);
   return {program_for(kernel, roles), std::move(call)};
 }
 
@@ -164,6 +211,7 @@ Epilogue Elementwise::bind(std::span<const Argument> arguments) const {
   check_count(elementwise_name, "outputs of an epilogue", 1, state_->outputs.size());
   check_count(elementwise_name, "arguments bound to an epilogue", state_->inputs.size() - 1,
               arguments.size());
+  check_fusable(elementwise_name, *state_);
   Epilogue epilogue;
   std::vector<Role> roles = {Role::stream};
   for (const Argument& argument : arguments) {
@@ -184,8 +232,22 @@ Epilogue Elementwise::bind(std::span<const Argument> arguments) const {
 
 std::string Elementwise::source(std::string_view target, DType dtype) const {
   const bool in_double = CallChecker(elementwise_name, false).result_type(dtype) == DType::float64;
-  const TensorView tensor = sample_tensor(dtype, {1 << 24});
   std::vector<Role> roles(state_->inputs.size(), Role::stream);
+  if (state_->function.reduces()) {
+    const TensorView input = sample_tensor(dtype, {1 << 14, sample_row});
+    const LoopCall call{.operation = elementwise_name,
+                        .shape = input.shape,
+                        .in_double = in_double,
+                        .device = input.device,
+                        .bindings = Bindings(roles.size(), input)};
+    const Rows rows(elementwise_name, state_->function, call.shape, std::vector(roles.size(), true), 0);
+    std::vector<TensorView> outputs;
+    for (const Id model : state_->function.as_wide_as)
+      outputs.push_back(model == no_node ? input : sample_tensor(dtype, rows.shape_of(model, call.shape)));
+    const ProgramCall described = describe_rows(*state_, rows, call, roles, outputs);
+    return print_program(*described.program, described.call, target);
+  }
+  const TensorView tensor = sample_tensor(dtype, {1 << 24});
   roles.resize(roles.size() + state_->outputs.size(), Role::store);
   const LoopCall call{.operation = elementwise_name,
                       .shape = tensor.shape,

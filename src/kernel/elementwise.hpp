@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernel/plan.hpp"
+#include "kernel/rows.hpp"
 
 namespace tolva::detail::kernel {
 
@@ -30,6 +31,12 @@ ElementwiseState backward_of(const ElementwiseState& kernel, const std::vector<b
 ElementwiseState tangent_of(const ElementwiseState& kernel, const std::vector<bool>& given);
 
 CallChecker check_inputs(const ElementwiseState& kernel, const Bindings& inputs, bool needs_data);
+
+/// Nothing for a kernel without reductions. The inputs must broadcast to `shape`.
+std::optional<Rows> find_rows(const ElementwiseState& kernel, const Bindings& inputs, const Dims& shape);
+
+/// Refuses a kernel with reductions, since a product does not finish a row in one place.
+void check_fusable(std::string_view operation, const ElementwiseState& kernel);
 
 /// Checks a call, and finds its program.
 ProgramCall describe_call(const ElementwiseState& kernel, Bindings inputs,

@@ -22,13 +22,17 @@ class ElementwiseOperation : public Operation {
 
   Specs results(const Specs& operands) const override {
     const std::vector<TensorView> views = views_without_data(operands);
-    const CallChecker checker = check_inputs(kernel_, {views.begin(), views.end()}, false);
+    const Bindings inputs(views.begin(), views.end());
+    const CallChecker checker = check_inputs(kernel_, inputs, false);
+    const std::optional<Rows> rows = find_rows(kernel_, inputs, checker.shape());
     const Spec whole{
         checker.result_type(dtype_), checker.shape(), {}, leading_order(operands, checker.shape())};
     Specs specs;
     for (const std::optional<int> like : like_) {
-      specs.push_back(like ? operands[*like] : whole);
-      specs.back().is_number = false;
+      Spec spec = like ? operands[*like] : whole;
+      spec.is_number = false;
+      if (rows && !like) spec.shape = rows->shape_of(kernel_.function.as_wide_as[specs.size()], spec.shape);
+      specs.push_back(std::move(spec));
     }
     return specs;
   }
@@ -55,6 +59,7 @@ class ElementwiseOperation : public Operation {
     };
     int rank = 0;
     for (std::size_t index = 0; index < operands.size(); ++index) rank = std::max(rank, example_rank(index));
+    if (kernel_.function.reduces()) check_reducible(elementwise_name, rank);
     Values aligned = operands;
     for (int index = 0; index < std::ssize(operands); ++index) {
       // Each example has its own gradient of an operand that they share.
@@ -74,8 +79,11 @@ class ElementwiseOperation : public Operation {
     Modes modes;
     const Modes::Term whole = add_broadcast_terms(modes, operands);
     for (const std::optional<int> like : like_) modes.results.push_back(like ? modes.operands[*like] : whole);
+    if (kernel_.function.reduces()) keep_rows_whole(modes, whole, operands);
     return modes;
   }
+
+  const ElementwiseState& kernel() const { return kernel_; }
 
   /// The fields that define it, unless it is a derivative or has a type.
   std::optional<Fields> plain_definition() const {
@@ -102,6 +110,14 @@ class ElementwiseOperation : public Operation {
   }
 
  private:
+  void keep_rows_whole(Modes& modes, const Modes::Term& whole, const Specs& operands) const {
+    const Specs made = results(operands);
+    modes.labels[whole.back()].kind = Modes::Kind::whole;
+    for (std::size_t index = 0; index < made.size(); ++index) {
+      if (!like_[index] && !is_wide(made[index].shape)) modes.results[index].back() = add_unit_label(modes);
+    }
+  }
+
   static Values followed_by(Values operands, const Values& seeds) {
     for (const Value& seed : without_gaps(seeds)) operands.push_back(seed);
     return operands;
@@ -147,9 +163,10 @@ EpilogueField::EpilogueField(std::string_view operation, const Field& field)
   if (field.is_empty()) return;
   const auto* name = std::get_if<std::string>(&field.content());
   const Op op = name != nullptr ? named_epilogue(*name) : field.as<Op>("epilogue");
-  const std::optional<Fields> definition =
-      operation_in<ElementwiseOperation>(op, operation, "an epilogue must be element-wise")
-          .plain_definition();
+  const auto& elementwise =
+      operation_in<ElementwiseOperation>(op, operation, "an epilogue must be element-wise");
+  check_fusable(operation, elementwise.kernel());
+  const std::optional<Fields> definition = elementwise.plain_definition();
   if (!definition || definition->get<Names>("outputs").size() != 1) {
     fail<ValueError>(operation, ": an epilogue must be an `elementwise` of one output and without a type");
   }

@@ -22,6 +22,7 @@ std::string_view name(Opcode op) {
       "atan", "tanh", "erf", "sigmoid",
       "tanh_slope", "sigmoid_slope", "softplus", "atan_slope", "erf_slope", "detach", "zero_absorbs",
       "tanh_tail", "sigmoid_tail", "tanh_slope_of_tail", "sigmoid_slope_of_tail",
+      "has_column", "row_any", "row_sum", "row_max", "row_first", "spread", "is_first_column",
       "add", "subtract", "multiply", "divide", "less", "less_equal", "equal", "not_equal", "both", "either",
       "min", "max", "pow", "atan2", "surrogate", "with_slope", "atan2_slope", "quotient", "absorbing_multiply",
       "limit_multiply", "add_error", "gelu_of_sum", "tanh_of_tail", "sigmoid_of_tail",

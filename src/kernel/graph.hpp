@@ -20,6 +20,9 @@ enum class Opcode : std::uint8_t {
   sqrt, rsqrt, exp, exp2, sinh, cosh, expm1, log, log2, log1p, sin, cos, tan, atan, tanh, erf, sigmoid,
   tanh_slope, sigmoid_slope, softplus, atan_slope, erf_slope, detach, zero_absorbs,
   tanh_tail, sigmoid_tail, tanh_slope_of_tail, sigmoid_slope_of_tail,  // Only in bytecode.
+  has_column,  // Whether a result that is as wide as the operand has this column. See rows.hpp.
+  row_any, row_sum, row_max,
+  row_first, spread, is_first_column,  // Only once the widths are known. The last ignores its operand.
   add, subtract, multiply, divide, less, less_equal, equal, not_equal, both, either, min, max, pow, atan2,
   surrogate, with_slope,
   atan2_slope,         // b / (a^2 + b^2), or 0 where that sum is 0 or infinite.
@@ -35,6 +38,10 @@ enum class Opcode : std::uint8_t {
 // clang-format on
 
 constexpr bool is_comparison(Opcode op) { return op >= Opcode::less && op <= Opcode::either; }
+
+constexpr bool is_reduction(Opcode op) { return op >= Opcode::row_any && op <= Opcode::row_max; }
+constexpr bool gives_one_per_row(Opcode op) { return op >= Opcode::row_any && op <= Opcode::row_first; }
+constexpr bool is_row_operation(Opcode op) { return op >= Opcode::row_any && op <= Opcode::is_first_column; }
 
 constexpr int arity(Opcode op) {
   return op >= Opcode::select ? 3 : op >= Opcode::add ? 2 : op >= Opcode::copy ? 1 : 0;
@@ -65,6 +72,7 @@ class Graph {
  public:
   Id argument();
   Id constant(double value);
+  void fix_argument(Id id, double value) { nodes_[id] = {.value = value}; }
   Id make(Opcode op, Id a, Id b = no_node, Id c = no_node);
   Id make(const Node& node) { return make(node.op, node.in[0], node.in[1], node.in[2]); }
   Id is_false(Id a) { return make(Opcode::equal, a, constant(0)); }
@@ -94,6 +102,11 @@ struct Function {
   std::vector<Id> results;
   /// The index of a scan's step, if that is used: an argument node that is not among `arguments`.
   Id clock = no_node;
+  /// Empty without reductions. With them, each result has the width of its node here, which is part of the
+  /// function that the user wrote. A gradient has no_node, since it has the width of its argument.
+  std::vector<Id> as_wide_as;
+
+  bool reduces() const { return !as_wide_as.empty(); }
 };
 
 }  // namespace tolva::detail::kernel

@@ -89,6 +89,8 @@ Id compensate_kept_steps(Loop& loop, const Carry& gradient) {
   slopes[gradient.node] = one;
   offsets[gradient.node] = no_node;
   for (const Id id : nodes_between(graph, gradient)) {
+    // No single slope describes a step that mixes the elements of a row.
+    if (is_reduction(graph[id].op)) return gradient.next;
     slopes[id] = apply_linear(graph, graph[id], slopes);
     offsets[id] = apply_linear(graph, graph[id], offsets);
   }

@@ -4,6 +4,7 @@
 #include "core/message.hpp"
 #include "gpu/workspace.hpp"
 #include "kernel/gpu/printer.hpp"
+#include "kernel/gpu/row_printer.hpp"
 #include "kernel/lexer.hpp"
 
 namespace tolva::detail::kernel {
@@ -44,7 +45,10 @@ void LoopLauncher::add_pass(const std::shared_ptr<const Program>& program, Pass 
                             std::vector<Place> places) {
   for (std::size_t port = 0; port < places.size(); ++port) places[port].offset += pass.operands[port].offset;
   if (device_.is_gpu()) {
-    steps_.push_back({GpuPass(*program, pass, device_.index), std::move(places)});
+    GpuPass on_gpu(*program, pass, device_.index);
+    if (on_gpu.scratch_bytes() > 0) places.push_back({{}, static_cast<std::ptrdiff_t>(workspace_bytes_)});
+    workspace_bytes_ += on_gpu.scratch_bytes();
+    steps_.push_back({std::move(on_gpu), std::move(places)});
   } else {
     steps_.push_back({CpuPass(program, std::move(pass)), std::move(places)});
   }
@@ -115,7 +119,10 @@ std::string print_program(const Program& program, const LoopCall& call, std::str
   if (target != "cuda") {
     fail<ValueError>(call.operation, ": the target must be 'cuda' or 'cpu' but is ", quote(target));
   }
-  return print_kernel(program.schedule, choose_variant(program.schedule, make_plan(program, call).pass, {}));
+  const ScheduledLoop& schedule = program.schedule;
+  const Pass pass = make_plan(program, call).pass;
+  return schedule.loop.has_rows() ? print_row_kernel(schedule, choose_row_variant(schedule, pass))
+                                  : print_kernel(schedule, choose_variant(schedule, pass, {}));
 }
 
 TensorView sample_tensor(DType dtype, Dims shape) {

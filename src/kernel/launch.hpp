@@ -60,6 +60,9 @@ void run(const ProgramCall& described, const Context& context);
 /// The code that run() would use. `target` is "cuda" or "cpu".
 std::string print_program(const Program& program, const LoopCall& call, std::string_view target);
 
+/// The length of a row in such a call.
+inline constexpr std::int64_t sample_row = 1024;
+
 /// A large contiguous tensor without data, to ask print_program() about.
 TensorView sample_tensor(DType dtype, Dims shape);
 

@@ -30,7 +30,7 @@ void check_each_length(const TensorView& lengths, const T* first, int mode, std:
 }  // namespace
 
 ScanState with_lengths(ScanState scan) {
-  auto& [graph, arguments, results, clock] = scan.step;
+  auto& [graph, arguments, results, clock, as_wide_as] = scan.step;
   ScanSignature& names = scan.signature;
   if (clock == no_node) clock = graph.argument();
   const Id length = graph.argument();

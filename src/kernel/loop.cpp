@@ -39,6 +39,7 @@ std::vector<Rate> find_rates(const Loop& loop) {
   std::vector<Rate> rates(loop.graph.size(), Rate::uniform);
   for (Id id = 0; id < loop.graph.size(); ++id) {
     if (loop.graph[id].op == Opcode::argument) rates[id] = Rate::per_step;
+    if (is_row_operation(loop.graph[id].op)) rates[id] = Rate::per_element;
   }
   for (const Port& port : loop.ports) {
     if (port.node == no_node || port.role > Role::fixed) continue;
@@ -74,7 +75,8 @@ std::vector<Id> operations_for(const Graph& graph, const std::vector<Rate>& rate
 }  // namespace
 
 Loop rewrite(const Loop& source, FunctionRef<Id(Graph&, Id, std::span<const Id>)> make) {
-  Loop loop{.backward = source.backward, .counts_down = source.counts_down};
+  Loop loop{
+      .backward = source.backward, .counts_down = source.counts_down, .narrow_ports = source.narrow_ports};
   const std::vector<bool> needed = find_needed(source);
   std::vector<Id> copies(source.graph.size(), no_node);
   for (Id id = 0; id < source.graph.size(); ++id) {

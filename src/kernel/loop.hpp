@@ -54,6 +54,11 @@ struct Loop {
   /// An argument that holds the index of the step, if one is needed. It may count down to 0, not up from it.
   Id clock = no_node;
   bool counts_down = false;
+  /// Empty unless the loop works on whole rows. Then it says of each port whether it has one value for a row.
+  std::vector<bool> narrow_ports;
+
+  bool has_rows() const { return !narrow_ports.empty(); }
+  bool is_narrow(std::size_t port) const { return has_rows() && narrow_ports[port]; }
 };
 
 /// What the results need of `source`, with each operation replaced by `make(graph, id, copies)`. That is a

@@ -35,7 +35,7 @@ std::string_view function_named(std::string_view word) {
       " abs sign isnan relu min max clamp floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p pow sin "
       "cos"
       " tan atan atan2 sinh cosh tanh erf sigmoid softplus clamp_finite surrogate with_slope detach"
-      " zero_absorbs step ";
+      " zero_absorbs step sum mean amax amin ";
   if (!is_among(word, functions) && word.ends_with('f')) word.remove_suffix(1);
   if (is_among(word, " fabs fmin fmax ")) word.remove_prefix(1);
   return is_among(word, functions) ? word : std::string_view();
@@ -49,7 +49,7 @@ Opcode opcode_of(std::string_view function) {
 
 int argument_count(std::string_view function) {
   if (function == "step") return 0;
-  return is_among(function, " sign isnan relu ") ? 1 : arity(opcode_of(function));
+  return is_among(function, " sign isnan relu sum mean amax amin ") ? 1 : arity(opcode_of(function));
 }
 
 std::optional<double> constant_named(std::string_view word) {
@@ -110,6 +110,16 @@ class Parser {
     while (lexer_.peek().kind != Token::Kind::end) statement();
     for (const std::string& name : signature.outputs) function_.results.push_back(final_value(name));
     for (const std::string& name : signature.state) function_.results.push_back(final_value(name));
+    if (reductions_ > 0) {
+      const auto states = std::span(function_.arguments).last(signature.state.size());
+      function_.as_wide_as = function_.results;
+      std::ranges::copy(states, function_.as_wide_as.end() - std::ssize(states));
+      for (std::size_t index = 0; index < signature.outputs.size(); ++index) {
+        const auto state = std::ranges::find(signature.state, signature.outputs[index]);
+        if (state != signature.state.end())
+          function_.as_wide_as[index] = states[state - signature.state.begin()];
+      }
+    }
     return std::move(function_);
   }
 
@@ -328,6 +338,7 @@ class Parser {
     if (function == "step") return clock(word);
     operands.resize(3, no_node);
     const Id x = operands[0];
+    if (is_among(function, " sum mean amax amin ")) return reduction(word, function, x);
     if (function == "sign") return graph().sign(x);
     if (function == "isnan") return graph().make(Opcode::not_equal, x, x);
     if (function == "relu") return relu(x);
@@ -341,6 +352,17 @@ class Parser {
     return function_.clock;
   }
 
+  Id reduction(std::string_view word, std::string_view function, Id x) {
+    if (++reductions_ > max_reductions)
+      lexer_.refuse(word, concat("a kernel may have ", max_reductions, " reductions but has more"));
+    if (function == "amax") return graph().make(Opcode::row_max, x);
+    if (function == "amin")
+      return graph().make(Opcode::negate, graph().make(Opcode::row_max, graph().make(Opcode::negate, x)));
+    const Id sum = graph().make(Opcode::row_sum, x);
+    if (function == "sum") return sum;
+    return graph().make(Opcode::divide, sum, graph().make(Opcode::row_sum, graph().constant(1)));
+  }
+
   /// Whether every gradient of `y` passes through `x`. Of any other slope, mixed second derivatives would
   /// depend on their order.
   bool is_function_of(Id y, Id x) {
@@ -349,7 +371,7 @@ class Parser {
     for (Id id = y; id >= 0; --id) {
       const Node& node = graph()[id];
       if (!reached[id] || id == x || id == function_.clock || node.op == Opcode::detach) continue;
-      if (node.op == Opcode::argument) return false;
+      if (node.op == Opcode::argument || is_reduction(node.op)) return false;
       for (const Id operand : node.operands()) reached[operand] = true;
     }
     return true;
@@ -376,6 +398,7 @@ class Parser {
   std::map<std::string_view, int> visible_;
   int scope_start_ = 0;
   int depth_ = 0;
+  int reductions_ = 0;
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 namespace tolva::detail::kernel {
 
 inline constexpr std::size_t max_names = 10000;
+/// On a GPU each may repeat the operations before it.
+inline constexpr int max_reductions = 64;
 
 /// The function from the inputs, params and states to the outputs and new states. Only source that is
 /// `timed` may call step().

@@ -34,6 +34,8 @@ struct Operand {
   Dims strides;
   /// For Role::last: it is a dense array that receives the sum of each Pass::fold adjacent elements.
   bool folded = false;
+  /// For Role::store in a pass over rows: it is a dense array that receives the sum of each Pass::row_group.
+  bool grouped = false;
 };
 
 /// For each operand, where its first step lies, or its number as a double.
@@ -44,7 +46,12 @@ inline double number_at(const void* address) { return *static_cast<const double*
 inline constexpr int min_fold = 8;
 inline constexpr int max_fold = 32;
 
-/// No two elements of what is written coincide, and none is read by another element's loop.
+inline constexpr int max_group_elements = 1024;
+inline constexpr int max_grouped_operands = 4;
+
+/// No two elements of what is written coincide, and none is read by another element's loop. In a loop over
+/// rows the last mode is the row, there is a mode before it, and a narrow operand is written once for each
+/// row.
 struct Pass {
   std::int64_t steps = 1;
   Dims extents;  ///< At least one, none of them 0, the innermost last.
@@ -52,6 +59,10 @@ struct Pass {
   bool in_double = false;
   /// A power of two from min_fold to max_fold. It divides the innermost extent, unless that is the only one.
   int fold = max_fold;
+  bool timed = false;
+  /// Where an operand is grouped, so many rows that are adjacent along the mode before the last are summed.
+  /// The last group along that mode may have fewer. Otherwise 0.
+  int row_group = 0;
 
   DType compute_type() const { return in_double ? DType::float64 : DType::float32; }
   std::int64_t elements() const;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "core/function_ref.hpp"
 #include "core/layout.hpp"
 #include "gpu/workspace.hpp"
 
@@ -39,8 +40,8 @@ Operand describe(const LoopCall& call, const Port& port, const Binding& binding)
   return operand;
 }
 
-bool is_broadcast(const Pass& pass, const Operand& operand) {
-  for (std::size_t mode = 0; mode < pass.extents.size(); ++mode) {
+bool is_broadcast(const Pass& pass, const Operand& operand, bool is_narrow = false) {
+  for (std::size_t mode = 0; mode + (is_narrow ? 1 : 0) < pass.extents.size(); ++mode) {
     if (pass.extents[mode] > 1 && operand.strides[mode] == 0) return true;
   }
   return false;
@@ -70,9 +71,56 @@ void order_modes(const std::vector<Port>& ports, Pass& pass) {
   }
 }
 
+/// Lets `change` rearrange the modes of a pass, apart from a row.
+void change_outer_modes(const Loop& loop, Pass& pass, FunctionRef<void()> change) {
+  if (!loop.has_rows()) return change();
+  std::vector<Dims*> lists = {&pass.extents};
+  for (Operand& operand : pass.operands) lists.push_back(&operand.strides);
+  std::vector<std::int64_t> of_row;
+  for (Dims* list : lists) {
+    of_row.push_back(list->back());
+    list->pop_back();
+  }
+  change();
+  // A lone row has no neighbour, so no stride should look unaligned.
+  if (pass.extents == Dims{1}) {
+    for (Operand& operand : pass.operands) operand.strides = {0};
+  }
+  for (std::size_t index = 0; index < lists.size(); ++index) lists[index]->push_back(of_row[index]);
+}
+
+/// The gradient of a scan's input that many rows share is summed over groups of them at each step, so that
+/// its temporary is a fraction of the whole.
+void group_rows(const Loop& loop, Pass& pass) {
+  constexpr int most_rows = 32;
+  const std::size_t inner = pass.extents.size() - 2;
+  const auto padded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(pass.extents.back()));
+  const auto rows = static_cast<int>(std::min<std::int64_t>(most_rows, max_group_elements / padded));
+  const auto is_shared = [&](std::size_t port, std::size_t mode) {
+    return loop.ports[port].role == Role::store && !loop.is_narrow(port) &&
+           pass.operands[port].strides[mode] == 0;
+  };
+  std::optional<std::size_t> longest;
+  for (std::size_t mode = 0; mode <= inner; ++mode) {
+    for (std::size_t port = 0; port < loop.ports.size(); ++port) {
+      if (is_shared(port, mode) && (!longest || pass.extents[mode] >= pass.extents[*longest])) longest = mode;
+    }
+  }
+  if (!longest || rows < 2 || pass.steps == 0 || pass.extents[*longest] <= rows / 2) return;
+  pass.row_group = rows;
+  std::swap(pass.extents[*longest], pass.extents[inner]);
+  int grouped = 0;
+  for (std::size_t port = 0; port < loop.ports.size(); ++port) {
+    Operand& operand = pass.operands[port];
+    std::swap(operand.strides[*longest], operand.strides[inner]);
+    operand.grouped = is_shared(port, inner) && ++grouped <= max_grouped_operands;
+  }
+}
+
 /// An element-wise loop that sums along an outer mode takes part of that mode as its steps. The sum then
 /// starts in registers, and the temporary shrinks by as much.
-void borrow_steps(const std::vector<Port>& ports, Pass& pass, Device device) {
+void borrow_steps(const Loop& loop, Pass& pass, Device device) {
+  const std::vector<Port>& ports = loop.ports;
   const std::int64_t most = std::min(max_borrowed_steps, pass.elements() >> (device.is_gpu() ? 18 : 12));
   for (std::size_t mode = 0; mode + 1 < pass.extents.size() && most > 1; ++mode) {
     std::int64_t steps = most;
@@ -90,12 +138,12 @@ void borrow_steps(const std::vector<Port>& ports, Pass& pass, Device device) {
       operand.time_stride = operand.strides[mode];
       operand.strides[mode] *= steps;
     }
-    return merge_neighbours(pass.extents, pass.operands);
+    return change_outer_modes(loop, pass, [&] { merge_neighbours(pass.extents, pass.operands); });
   }
 }
 
-bool clobbers_a_source(const std::vector<Port>& ports, const LoopCall& call, const Pass& pass,
-                       std::size_t target) {
+bool clobbers_a_source(const Loop& loop, const LoopCall& call, const Pass& pass, std::size_t target) {
+  const std::vector<Port>& ports = loop.ports;
   const Operand& written = pass.operands[target];
   const TensorView& result = *call.bindings[target].tensor;
   for (std::size_t index = 0; index < ports.size(); ++index) {
@@ -105,7 +153,7 @@ bool clobbers_a_source(const std::vector<Port>& ports, const LoopCall& call, con
     // A lone result is written after all of its element's sources are read.
     const Operand& read = pass.operands[index];
     const bool in_place = !call.timed && source.address() == result.data && read.dtype == written.dtype &&
-                          read.strides == written.strides &&
+                          read.strides == written.strides && !loop.is_narrow(target) &&
                           std::ranges::count_if(ports, is_written, &Port::role) == 1;
     if (!in_place) return true;
   }
@@ -118,17 +166,21 @@ std::ptrdiff_t reserve(LoopPlan& plan, std::string_view operation, const Dims& e
       std::exchange(plan.workspace_bytes, plan.workspace_bytes + round_up(bytes, workspace_alignment)));
 }
 
-StagedResult plan_staged(LoopPlan& plan, std::string_view operation, std::size_t port, Role role) {
+StagedResult plan_staged(LoopPlan& plan, std::string_view operation, std::size_t port, Role role,
+                         bool is_narrow) {
   const Pass& pass = plan.pass;
   Operand& operand = plan.pass.operands[port];
   Operand target = operand;
   Dims extents = pass.extents;
   const bool folded = role == Role::last && target.strides.back() == 0 && pass.fold >= min_fold;
   if (folded) extents.back() = ceil_div(extents.back(), pass.fold);
+  if (is_narrow) extents.back() = 1;
+  if (target.grouped) extents.end()[-2] = ceil_div(extents.end()[-2], pass.row_group);
   operand = {.dtype = pass.compute_type(),
-             .time_stride = has_time(role) ? pass.elements() : 0,
-             .strides = contiguous_strides(pass.extents),
-             .folded = folded};
+             .time_stride = has_time(role) ? element_count(operation, extents) : 0,
+             .strides = contiguous_strides(folded ? pass.extents : extents),
+             .folded = folded,
+             .grouped = std::exchange(target.grouped, false)};
 
   const std::int64_t rows = role == Role::checkpoint ? (pass.steps - 1) / checkpoint_interval : pass.steps;
   extents.insert(extents.begin(), has_time(role) ? rows : 1);
@@ -159,30 +211,35 @@ StagedResult plan_staged(LoopPlan& plan, std::string_view operation, std::size_t
 }  // namespace
 
 LoopPlan make_plan(const Program& program, const LoopCall& call) {
-  const std::vector<Port>& ports = program.schedule.loop.ports;
-  LoopPlan plan{{.steps = call.steps, .extents = call.shape, .in_double = call.in_double}};
+  const Loop& loop = program.schedule.loop;
+  const std::vector<Port>& ports = loop.ports;
+  LoopPlan plan{
+      {.steps = call.steps, .extents = call.shape, .in_double = call.in_double, .timed = call.timed}};
   Pass& pass = plan.pass;
   pass.operands.reserve(ports.size());
   for (std::size_t index = 0; index < ports.size(); ++index) {
     pass.operands.push_back(describe(call, ports[index], call.bindings[index]));
   }
-  order_modes(ports, pass);
-  merge_neighbours(pass.extents, pass.operands);
-  if (!call.timed) borrow_steps(ports, pass, call.device);
+  change_outer_modes(loop, pass, [&] {
+    order_modes(ports, pass);
+    merge_neighbours(pass.extents, pass.operands);
+  });
+  if (!call.timed) borrow_steps(loop, pass, call.device);
   if (pass.extents.size() > 1)
-    pass.fold = static_cast<int>(std::gcd<std::int64_t>(pass.extents.back(), max_fold));
+    pass.fold = loop.has_rows() ? 1 : static_cast<int>(std::gcd<std::int64_t>(pass.extents.back(), max_fold));
+  if (loop.has_rows() && loop.backward) group_rows(loop, pass);
 
   std::vector<std::size_t> indirect;
   for (std::size_t index = 0; index < ports.size(); ++index) {
     const Role role = ports[index].role;
     const Operand& operand = pass.operands[index];
     if (!is_written(role) || (has_time(role) && pass.steps == 0)) continue;
-    const bool sums =
-        is_broadcast(pass, operand) || (role == Role::store && pass.steps > 1 && operand.time_stride == 0);
-    if (sums || clobbers_a_source(ports, call, pass, index)) indirect.push_back(index);
+    const bool sums = is_broadcast(pass, operand, loop.is_narrow(index)) ||
+                      (role == Role::store && pass.steps > 1 && operand.time_stride == 0);
+    if (sums || clobbers_a_source(loop, call, pass, index)) indirect.push_back(index);
   }
   for (const std::size_t index : indirect) {
-    plan.staged.push_back(plan_staged(plan, call.operation, index, ports[index].role));
+    plan.staged.push_back(plan_staged(plan, call.operation, index, ports[index].role, loop.is_narrow(index)));
   }
   return plan;
 }

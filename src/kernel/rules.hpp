@@ -27,6 +27,9 @@ Launcher launcher_for(const ProgramCall& described, Views operands, Views result
 Values without_gaps(const Values& values);
 Values spread_over(const Flags& flags, std::span<const Value> values);
 
+/// For the last axis of a result that a reduction leaves with the extent 1.
+inline int add_unit_label(Modes& modes) { return modes.add({.kind = Modes::Kind::fixed, .constant = 1}); }
+
 /// Undoes add_axes().
 Value drop_axes(const Value& x, int position, int count);
 

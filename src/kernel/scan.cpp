@@ -38,6 +38,20 @@ TensorPointers pointers_to(const ScanSignature& names, const ScanResults& result
   return pointers;
 }
 
+/// For Scan::source(), whose inputs are all wide. The strides of a wide sample serve a narrow result too.
+void fit_sample_to_rows(const ScanState& scan, const ScanUse& use, Loop& loop, LoopCall& call) {
+  const std::vector<bool> wide(scan.signature.inputs.size(), true);
+  const Rows rows(scan_name, scan.step, call.shape, wide, scan.signature.state.size());
+  std::vector<Width> widths(use.arguments.size() + scan.signature.state.size(), Width::wide);
+  for (std::size_t index = 0; index < use.results.size(); ++index) {
+    if (use.results[index] != 0)
+      widths.push_back(rows.wide[scan.step.as_wide_as[index]] ? Width::wide : Width::narrow);
+  }
+  widths.resize(loop.ports.size(), Width::wide);
+  loop = fit_to_rows(loop, rows, widths);
+  fit_to_rows(call, rows, widths, widths.size());
+}
+
 }  // namespace
 }  // namespace detail::kernel
 
@@ -84,15 +98,15 @@ void Scan::backward(const ScanArguments& arguments, std::span<const TensorView> 
 std::string Scan::source(std::string_view target, DType dtype) const {
   const bool in_double = CallChecker(scan_name, false).result_type(dtype) == DType::float64;
   const ScanSignature& names = state_->signature;
-  const TensorView sequence = sample_tensor(dtype, {4 * checkpoint_interval, 1 << 24});
-  const TensorView checkpoints = sample_tensor(detail::accumulator_type(dtype), {3, 1 << 24});
-  const TensorView state = sample_tensor(checkpoints.dtype, {1 << 24});
+  const TensorView sequence = sample_tensor(dtype, {4 * checkpoint_interval, 1 << 14, sample_row});
+  const TensorView checkpoints = sample_tensor(detail::accumulator_type(dtype), {3, 1 << 14, sample_row});
+  const TensorView state = sample_tensor(checkpoints.dtype, {1 << 14, sample_row});
 
   // Params and initial states are numbers, and the gradient goes from the outputs to the inputs.
   ScanUse use{std::vector(names.inputs.size(), Role::stream), true};
   use.arguments.resize(state_->step.arguments.size(), Role::scalar);
   use.results.resize(state_->step.results.size(), 1);
-  const auto print = [&](const Loop& loop) {
+  const auto print = [&](Loop loop) {
     LoopCall call{.operation = scan_name,
                   .timed = true,
                   .steps = sequence.shape[0],
@@ -104,6 +118,7 @@ std::string Scan::source(std::string_view target, DType dtype) const {
                                                         : &state;
       call.bindings.push_back(port.role == Role::scalar ? Binding(Argument()) : Binding(*tensor));
     }
+    if (state_->step.reduces()) fit_sample_to_rows(*state_, use, loop, call);
     return print_program(Program(loop), call, target);
   };
   const std::string forward = print(forward_loop(*state_, use));

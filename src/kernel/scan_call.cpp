@@ -48,10 +48,42 @@ ScanCall::ScanCall(const ScanState& scan, Bindings arguments, std::optional<DTyp
     checker_.check_source("lengths", *lengths.tensor);
     lengths.leads = true;
   }
+  if (scan.step.reduces()) find_rows();
+}
+
+void ScanCall::find_rows() {
+  std::vector<bool> wide;
+  for (std::size_t index = 0; index < call_.bindings.size(); ++index) {
+    const Binding& argument = call_.bindings[index];
+    Dims step = argument.is_number() ? Dims() : argument.tensor->shape;
+    if (index < names_.inputs.size())
+      step.erase(step.begin() + from_front(names_.axis, argument.tensor->rank()));
+    if (argument.leads) step.resize(call_.shape.size(), 1);
+    if (argument.leads && is_wide(step)) {
+      fail<ValueError>(scan_name, ": lengths must be the same along the axis that is reduced but have shape ",
+                       format_dims(argument.tensor->shape), " against a step of ", format_dims(call_.shape));
+    }
+    wide.push_back(is_wide(step));
+    widths_.push_back(wide.back() ? Width::wide : Width::narrow);
+  }
+  rows_.emplace(scan_name, scan_.step, call_.shape, wide, names_.state.size());
 }
 
 Dims ScanCall::checkpoint_shape() const {
-  return with_mode(0, std::max<std::int64_t>(call_.steps - 1, 0) / checkpoint_interval);
+  Dims shape = with_mode(0, std::max<std::int64_t>(call_.steps - 1, 0) / checkpoint_interval);
+  // Narrow states go on beside empty rows.
+  if (rows_ && rows_->kind() == RowKind::empty) shape.back() = 1;
+  return shape;
+}
+
+Dims ScanCall::result_step(std::size_t result) const {
+  return rows_ ? rows_->shape_of(scan_.step.as_wide_as[result], call_.shape) : call_.shape;
+}
+
+Dims ScanCall::result_shape(std::size_t result) const {
+  Dims shape = result_step(result);
+  if (result < names_.outputs.size()) shape.insert(shape.begin() + time_mode(), call_.steps);
+  return shape;
 }
 
 ProgramCall ScanCall::forward(std::span<const TensorView> checkpoints, const TensorPointers& results) && {
@@ -70,6 +102,7 @@ ProgramCall ScanCall::backward(std::span<const TensorView> checkpoints, const Te
     checker_.check_target("d_" + argument_name(names_, index), *wanted[index],
                           argument.is_number() ? Dims{} : argument.tensor->shape);
     call_.bindings.emplace_back(*wanted[index]);
+    if (rows_) widths_.push_back(widths_[index] == Width::wide ? Width::wide : Width::summed);
   }
   return finish(true);
 }
@@ -117,19 +150,21 @@ void ScanCall::add_checkpoints(std::span<const TensorView> checkpoints, bool bac
     check("checkpoints of " + names_.state[index], tensor, shape, !backward);
     if (tensor.dtype != needed)
       fail<TypeError>(scan_name, ": checkpoints must have type ", needed, " but have ", tensor.dtype);
-    if (use_.checkpoints) call_.bindings.emplace_back(tensor);
+    if (!use_.checkpoints) continue;
+    call_.bindings.emplace_back(tensor);
+    if (rows_) widths_.push_back(is_wide(shape) ? Width::wide : Width::narrow);
   }
 }
 
 void ScanCall::add_results(const TensorPointers& results, bool backward) {
-  const Dims whole = shape();
   const std::size_t outputs = names_.outputs.size();
   for (std::size_t index = 0; index < results.size(); ++index) {
     use_.results.push_back(results[index] != nullptr ? 1 : 0);
     if (results[index] == nullptr) continue;
     const std::string& name = index < outputs ? names_.outputs[index] : names_.state[index - outputs];
-    check(backward ? "d_" + name : name, *results[index], index < outputs ? whole : call_.shape, !backward);
+    check(backward ? "d_" + name : name, *results[index], result_shape(index), !backward);
     call_.bindings.emplace_back(*results[index]);
+    if (rows_) widths_.push_back(rows_->wide[scan_.step.as_wide_as[index]] ? Width::wide : Width::narrow);
   }
 }
 
@@ -145,13 +180,21 @@ void ScanCall::check(const std::string& name, const TensorView& tensor, const Di
 
 ProgramCall ScanCall::finish(bool backward) {
   const std::optional<std::size_t> marked = call_.device.is_gpu() ? scan_.length_place() : std::nullopt;
+  const std::size_t first_written =
+      backward ? call_.bindings.size() - std::ranges::count(use_.wanted, 1) : use_.arguments.size();
   if (marked) call_.bindings.emplace_back(Argument(static_cast<double>(call_.steps)));
   CacheKey key;
   key.add(scan_.serial, backward, use_.arguments, use_.checkpoints, use_.results, use_.wanted, use_.is_long,
           use_.is_very_long, marked.has_value());
+  if (rows_) {
+    widths_.resize(call_.bindings.size(), Width::narrow);
+    fit_to_rows(call_, *rows_, widths_, first_written);
+    key.add(widths_, rows_->kind());
+  }
   const auto make = [&] {
     Loop loop = backward ? backward_loop(scan_, use_) : forward_loop(scan_, use_);
     if (marked) mark_bad_lengths(loop, scan_.step.arguments[*marked]);
+    if (rows_) loop = fit_to_rows(loop, *rows_, widths_);
     return loop;
   };
   return {cached_program(key, make), std::move(call_)};

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernel/plan.hpp"
+#include "kernel/rows.hpp"
 #include "kernel/scan_loops.hpp"
 
 namespace tolva::detail::kernel {
@@ -28,6 +29,9 @@ class ScanCall {
   std::int64_t steps() const { return call_.steps; }
   const Dims& step_shape() const { return call_.shape; }
   Dims checkpoint_shape() const;
+  /// The shape of an output or a final state without time, and with it. A reduction may leave it narrow.
+  Dims result_step(std::size_t result) const;
+  Dims result_shape(std::size_t result) const;
 
   /// `results` are the outputs and then the final states.
   ProgramCall forward(std::span<const TensorView> checkpoints, const TensorPointers& results) &&;
@@ -40,6 +44,7 @@ class ScanCall {
 
  private:
   Dims with_mode(int mode, std::int64_t extent) const;
+  void find_rows();
   void add_input(const std::string& name, const Binding& input, bool is_typed);
   void add_checkpoints(std::span<const TensorView> checkpoints, bool backward);
   void add_results(const TensorPointers& results, bool backward);
@@ -51,6 +56,8 @@ class ScanCall {
   CallChecker checker_;
   ScanUse use_;
   LoopCall call_;
+  std::optional<Rows> rows_;
+  std::vector<Width> widths_;  ///< Of each binding.
   DType dtype_ = DType::float32;
 };
 

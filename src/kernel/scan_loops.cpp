@@ -61,7 +61,7 @@ bool has_hazards(const ScanState& scan) {
       return true;
     const bool multiplies = (op >= Opcode::rsqrt && op <= Opcode::expm1) ||
                             (op >= Opcode::min && op <= Opcode::atan2) || op == Opcode::select ||
-                            op == Opcode::clamp;
+                            op == Opcode::clamp || op == Opcode::row_max;
     if (multiplies && !states_absorb) return true;
   }
   return false;
@@ -176,7 +176,7 @@ ScanState tangent_of(const ScanState& scan, const std::vector<bool>& given) {
   check_count(scan_name, "flags", step.arguments.size(), given.size());
   ScanState derived{
       scan.signature, {.graph = step.graph, .clock = step.clock}, scan.typed_inputs, next_serial()};
-  auto& [graph, arguments, results, clock] = derived.step;
+  auto& [graph, arguments, results, clock, as_wide_as] = derived.step;
   std::vector<Seed> seeds;
   std::size_t next = 0;
   for (const auto group : {&ScanSignature::inputs, &ScanSignature::params, &ScanSignature::state}) {
@@ -204,6 +204,10 @@ ScanState tangent_of(const ScanState& scan, const std::vector<bool>& given) {
                  step.results.end() - std::ssize(scan.signature.state), step.results.end());
   for (const Gradient& tangent : std::span(tangents).last(flags))
     results.push_back(graph.make(Opcode::not_equal, counts(graph, tangent), graph.constant(0)));
+  // The tangent of a state and its flag are as wide as the state.
+  as_wide_as = step.as_wide_as;
+  while (step.reduces() && as_wide_as.size() < results.size())
+    as_wide_as.push_back(as_wide_as[as_wide_as.size() - states]);
   for (std::string& name : derived.signature.outputs) name.insert(0, "d_");
   derived.tracks_liveness = has_hazards(derived);
   derived.length_param = scan.length_param;
@@ -238,13 +242,15 @@ Loop backward_loop(const ScanState& scan, const ScanUse& use) {
   std::vector<Carry> liveness;
   for (std::size_t index = 0; index < use.results.size(); ++index) {
     const bool given = use.results[index] != 0;
+    const Id exists = where_result_exists(graph, scan.step, index);
     if (index < outputs) {
-      if (given) seeds.push_back({scan.step.results[index], {read(Role::stream)}});
+      if (given) seeds.push_back({scan.step.results[index], {read(Role::stream), exists}});
       continue;
     }
-    const Id initial = given ? read(Role::fixed) : graph.constant(0);
+    const Gradient last = given ? Gradient{read(Role::fixed), exists} : Gradient{};
+    const Id initial = given && exists == no_node ? last.value : settle(graph, last);
     carried.push_back({graph.argument(), initial});
-    if (tracks_liveness) liveness.push_back({graph.argument(), graph.constant(given ? 1 : 0)});
+    if (tracks_liveness) liveness.push_back({graph.argument(), counts(graph, last)});
     seeds.push_back(
         {scan.step.results[index], {carried.back().node, tracks_liveness ? liveness.back().node : no_node}});
   }

@@ -77,6 +77,7 @@ Specs ScanOperation::results(const Specs& operands) const {
   }
   Specs specs(output_count(), output);
   specs.resize(visible_count(), state);
+  for (std::size_t index = 0; index < specs.size(); ++index) specs[index].shape = checked.result_shape(index);
   specs.resize(visible_count() + checkpoint_count(), checkpoints);
   return specs;
 }
@@ -179,6 +180,7 @@ Values ScanOperation::mapped_within_steps(Values values, const TimeAxes& times, 
   };
   int rank = 0;
   for (std::size_t index = 0; index < values.size(); ++index) rank = std::max(rank, step_rank(index));
+  if (scan_.step.reduces()) check_reducible(scan_name, rank);
   for (std::size_t index = 0; index < values.size(); ++index) {
     if (!mapped[index] && !needed[index]) continue;
     const int added = index == lengths ? 0 : rank - step_rank(index);
@@ -228,11 +230,20 @@ Modes ScanOperation::modes(const Specs& operands) const {
     modes.operands[index] =
         with_label(modes.operands[index], time_mode(index), is_full ? time : modes.add({}));
   }
-  modes.results.resize(output_count(), with_label(step, checked.time_mode(), time));
-  modes.results.resize(visible_count(), step);
+  if (scan_.step.reduces()) modes.labels[step.back()].kind = Modes::Kind::whole;
+  const auto step_with = [&](std::int64_t last_extent) {
+    Modes::Term term = step;
+    if (last_extent != checked.step_shape().back()) term.back() = add_unit_label(modes);
+    return term;
+  };
+  for (std::size_t index = 0; index < visible_count(); ++index) {
+    const Modes::Term term = scan_.step.reduces() ? step_with(checked.result_step(index).back()) : step;
+    modes.results.push_back(index < output_count() ? with_label(term, checked.time_mode(), time) : term);
+  }
   if (checkpoint_count() > 0) {
     const int kept = modes.add({Modes::Kind::boundaries, time, 0, checkpoint_interval});
-    modes.results.resize(visible_count() + checkpoint_count(), with_label(step, 0, kept));
+    const Modes::Term term = scan_.step.reduces() ? step_with(checked.checkpoint_shape().back()) : step;
+    modes.results.resize(visible_count() + checkpoint_count(), with_label(term, 0, kept));
   }
   return modes;
 }

@@ -75,9 +75,9 @@ PIECEWISE = {
 class Program:
     """Reads `sources`, and sets each of `targets` in a random mix of declarations, updates and branches."""
 
-    def __init__(self, rng, sources, targets, smooth=False):
+    def __init__(self, rng, sources, targets, smooth=False, further_forms=()):
         self.rng, self.smooth = rng, smooth
-        self.forms = list((SMOOTH if smooth else SMOOTH | PIECEWISE).items())
+        self.forms = [*(SMOOTH if smooth else SMOOTH | PIECEWISE).items(), *further_forms]
         self.names, self.writable = list(sources), []
         statements = [self._set("float ", f"t{index}") for index in range(2)]
         statements += [self._statement(2) for _ in range(3)]

@@ -26,6 +26,7 @@ class Assembler {
       const bool lasts = schedule_.rates[id] != Rate::per_step || loop_.graph[id].op == Opcode::argument;
       if (lasts && code_.registers[id].slot < 0) give_slot(id);
     }
+    if (loop_.has_rows()) find_narrow();
     assemble_setup();
 
     std::vector<Output> outputs;
@@ -80,6 +81,24 @@ class Assembler {
     return step;
   }
 
+  void find_narrow() {
+    for (std::size_t index = 0; index < loop_.ports.size(); ++index) {
+      const auto [role, id] = loop_.ports[index];
+      if (id != no_node && (role == Role::fixed || role == Role::stream))
+        code_.registers[id].narrow = loop_.is_narrow(index);
+    }
+    for (Id id = 0; id < loop_.graph.size(); ++id) {
+      const Node& node = loop_.graph[id];
+      if (arity(node.op) == 0) continue;
+      code_.registers[id].narrow =
+          is_row_operation(node.op)
+              ? gives_one_per_row(node.op)
+              : std::ranges::any_of(node.operands(), [&](Id in) { return is_narrow(in); });
+    }
+  }
+
+  bool is_narrow(Id id) const { return code_.registers[id].narrow; }
+
   void give_slot(Id id, int count = 1) {
     Bytecode::Register& target = code_.registers[id];
     int& used = target.uniform ? code_.blocks : code_.tiles;
@@ -94,6 +113,7 @@ class Assembler {
   Id add_output(std::vector<Output>& outputs, Id node) {
     outputs.push_back({node, add_register()});
     give_slot(outputs.back().out);
+    code_.registers.back().narrow = is_narrow(node);
     return outputs.back().out;
   }
 
@@ -155,6 +175,7 @@ class Assembler {
         free_tiles_.push_back(code_.registers[home[operand]].slot);
       }
       if (is_temporary[id]) home[id] = add_temporary();
+      code_.registers[home[id]].narrow = is_narrow(id);
       instructions.push_back(instruction(node, home[id]));
     }
     for (const Output& output : outputs) {

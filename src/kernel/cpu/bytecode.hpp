@@ -24,7 +24,8 @@ struct Bytecode {
 
   struct Register {
     bool uniform = false;
-    int slot = -1;  ///< Which block of scratch memory it has if it is uniform, else which tile.
+    bool narrow = false;  ///< Its tile starts with one value for each row.
+    int slot = -1;        ///< Which block of scratch memory it has if it is uniform, else which tile.
     bool read_in_replay = false;
     bool read_in_step = false;
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 #include <utility>
 
 #include "core/cancel.hpp"
@@ -63,8 +64,10 @@ struct Scratch {
 /// A tensor operand, with the part of it that the present tile covers.
 class Channel {
  public:
-  Channel(Id id, std::byte* data, const Operand& operand, const Dims& extents, DType compute_type)
+  Channel(Id id, std::byte* data, const Operand& operand, const Dims& extents, DType compute_type,
+          bool is_narrow)
       : id(id),
+        is_narrow(is_narrow),
         data_(data),
         operand_(operand),
         extents_(extents),
@@ -94,6 +97,7 @@ class Channel {
   }
 
   Id id;
+  bool is_narrow;  ///< Its elements are the rows of the pass.
 
  private:
   std::byte* address(std::int64_t offset) const { return data_ + offset * item_size(operand_.dtype); }
@@ -125,6 +129,7 @@ class Machine {
         scratch_(scratch),
         backward_(planned.program->schedule.loop.backward),
         counts_down_(planned.program->schedule.loop.counts_down),
+        has_rows_(planned.program->schedule.loop.has_rows()),
         step_work_(std::ssize(code_.step) + std::ssize(code_.replay) + std::ssize(code_.ports)),
         registers_(code_.registers.size()) {
     scratch_.prepare(registers_.data(), simd_);
@@ -136,19 +141,34 @@ class Machine {
         simd_.fill_block(registers_[id], number_at(addresses[index]));
       } else if (operand.folded) {
         folds_.emplace_back(id, addresses[index]);
+      } else if (operand.grouped) {
+        groups_.push_back({id, addresses[index], operand.time_stride});
       } else {
         channels(role).emplace_back(id, addresses[index], operand, planned.extents[index],
-                                    pass_.compute_type());
+                                    pass_.compute_type(), planned.program->schedule.loop.is_narrow(index));
       }
     }
     simd_.execute(code_.once, registers_.data(), 1, nullptr);
   }
 
-  void run_tile(std::int64_t begin, int count) {
-    blocks_ = ceil_div(count * simd_.item_bytes, block_bytes);
+  /// `index` counts the tiles of the pass.
+  void run_rows(std::int64_t index, std::int64_t first_row, std::int64_t rows) {
+    tile_index_ = index;
+    rows_ = rows;
     for (std::vector<Channel>& list : channels_) {
-      for (Channel& channel : list)
-        channel.move_to(begin, count, count * simd_.item_bytes % block_bytes == 0);
+      for (Channel& channel : list) {
+        if (channel.is_narrow) channel.move_to(first_row, rows, false);
+      }
+    }
+    run_tile(first_row * row_length(), rows * row_length());
+  }
+
+  void run_tile(std::int64_t begin, std::int64_t count) {
+    blocks_ = blocks_for(count);
+    for (std::vector<Channel>& list : channels_) {
+      for (Channel& channel : list) {
+        if (!channel.is_narrow) channel.move_to(begin, count, count * simd_.item_bytes % block_bytes == 0);
+      }
     }
     for (const Channel& channel : channels(Role::fixed)) read(channel, 0);
     execute(code_.per_tile);
@@ -158,18 +178,49 @@ class Machine {
     } else {
       run_forward();
     }
-    for (const Channel& channel : channels(Role::last)) write(channel, 0);
+    for (const Channel& channel : channels(Role::last)) {
+      std::byte* const carry = registers_[channel.id];
+      if (channel.is_narrow) simd_.across(Opcode::row_first, carry, carry, rows_, row_length());
+      write(channel, 0);
+    }
     for (const auto& [id, sums] : folds_) {
-      simd_.fold(registers_[id], count, pass_.fold, sums + begin / pass_.fold * simd_.item_bytes);
+      simd_.fold(registers_[id], static_cast<int>(count), pass_.fold,
+                 sums + begin / pass_.fold * simd_.item_bytes);
     }
   }
 
  private:
+  /// A store that receives the sum of the tile's rows.
+  struct Group {
+    Id id;
+    std::byte* sums;
+    std::int64_t time_stride;
+  };
+
   std::vector<Channel>& channels(Role role) { return channels_[static_cast<int>(role)]; }
+  std::int64_t row_length() const { return pass_.extents.back(); }
+  int blocks_for(std::int64_t count) const {
+    return static_cast<int>(ceil_div(count * simd_.item_bytes, block_bytes));
+  }
+
+  void perform(std::span<const Instruction> instructions) {
+    if (!has_rows_) return simd_.execute(instructions, registers_.data(), blocks_, nullptr);
+    for (const Instruction& instruction : instructions) {
+      // Of the operations on rows, only Opcode::row_first reads a uniform value, and then it copies that.
+      const bool copies = instruction.op == Opcode::row_first && instruction.uniform != 0;
+      if (is_row_operation(instruction.op)) {
+        simd_.across(instruction.op, registers_[instruction.in[0]], registers_[instruction.out], rows_,
+                     copies ? 0 : row_length());
+      } else {
+        simd_.execute({&instruction, 1}, registers_.data(),
+                      code_.registers[instruction.out].narrow ? blocks_for(rows_) : blocks_, nullptr);
+      }
+    }
+  }
 
   /// Fetches the expected rows a few lines at a time, so that memory works while the instructions do.
   void execute(std::span<const Instruction> instructions) {
-    if (expected_.empty()) return simd_.execute(instructions, registers_.data(), blocks_, nullptr);
+    if (expected_.empty()) return perform(instructions);
     const std::size_t share =
         round_up(ceil_div(std::size_t{block_bytes} * blocks_, std::max<std::size_t>(instructions.size(), 1)),
                  cache_line);
@@ -178,7 +229,7 @@ class Machine {
         const std::size_t end = std::min(row.size(), (index + 1) * share);
         for (std::size_t at = index * share; at < end; at += cache_line) __builtin_prefetch(&row[at], 0, 2);
       }
-      simd_.execute(instructions.subspan(index, 1), registers_.data(), blocks_, nullptr);
+      perform(instructions.subspan(index, 1));
     }
     expected_.clear();
   }
@@ -233,6 +284,11 @@ class Machine {
     execute(code_.step);
     for (const Channel& channel : channels(Role::store)) {
       if (!channel.is_direct()) write(channel, time);
+    }
+    for (const auto [id, sums, time_stride] : groups_) {
+      const std::int64_t offset = time * time_stride + tile_index_ * row_length();
+      simd_.sum({1, rows_ * row_length(), row_length()}, registers_[id], sums + offset * simd_.item_bytes, 0,
+                row_length());
     }
     for (const auto [present, next] : code_.carries) std::swap(registers_[present], registers_[next]);
   }
@@ -291,30 +347,78 @@ class Machine {
   Scratch scratch_;
   bool backward_;
   bool counts_down_;
+  bool has_rows_;
   std::int64_t step_work_;
   std::int64_t unpolled_work_ = 0;
   std::vector<std::byte*> registers_;
   std::array<std::vector<Channel>, static_cast<int>(Role::last) + 1> channels_;
   std::vector<std::pair<Id, std::byte*>> folds_;
   std::vector<std::span<const std::byte>> expected_;
+  std::vector<Group> groups_;
   int blocks_ = 0;
+  std::int64_t rows_ = 0;
+  std::int64_t tile_index_ = 0;
 };
+
+/// The elements of a task that is worth its cost.
+std::int64_t least_task(const Bytecode& code, const Pass& pass) {
+  return ceil_div(task_work,
+                  std::max<std::int64_t>(pass.steps, 1) * (std::ssize(code.step) + std::ssize(code.ports)));
+}
+
+/// A tile holds whole rows, however long they are, and one thread has all of a row.
+void run_in_rows(const CpuPass& planned, Addresses addresses) {
+  const Bytecode& code = planned.program->bytecode;
+  const Pass& pass = planned.pass;
+  const std::int64_t length = pass.extents.back();
+  const std::int64_t rows = pass.elements() / length;
+  const std::int64_t block_items = block_bytes / item_size(pass.compute_type());
+  const std::int64_t task_rows = ceil_div(least_task(code, pass), length);
+  const int threads = static_cast<int>(std::min<std::int64_t>(get_num_threads(), ceil_div(rows, task_rows)));
+
+  std::int64_t tile_rows = pass.row_group;
+  if (tile_rows == 0) {
+    tile_rows = std::clamp<std::int64_t>(best_tile_blocks(code, pass) * block_items / length, 1,
+                                         ceil_div(rows, threads));
+    // Instructions use a tensor's own memory only for whole blocks.
+    const std::int64_t unit = block_items / std::gcd(length, block_items);
+    if (tile_rows > unit) tile_rows -= tile_rows % unit;
+  }
+  // No tile straddles two lines.
+  const std::int64_t line = pass.row_group > 0 ? pass.extents.end()[-2] : rows;
+  const std::int64_t tiles_of_line = ceil_div(line, tile_rows);
+  const std::int64_t tiles = rows / line * tiles_of_line;
+  const std::int64_t task =
+      std::max(ceil_div(task_rows, tile_rows), ceil_div(tiles, std::int64_t{threads} * 4));
+
+  const auto tile_blocks = static_cast<int>(ceil_div(tile_rows * length, block_items));
+  const std::size_t bytes = scratch_bytes(code, tile_blocks);
+  const cpu::Buffer scratch = cpu::allocate(bytes * threads);
+  cpu::parallel_tasks(ceil_div(tiles, task), threads, [&](std::int64_t index, int thread) {
+    Machine machine(planned, addresses, {code, scratch.get() + thread * bytes, tile_blocks});
+    for (std::int64_t tile = index * task; tile < std::min(tiles, (index + 1) * task); ++tile) {
+      const std::int64_t within = tile % tiles_of_line * tile_rows;
+      machine.run_rows(tile, tile / tiles_of_line * line + within, std::min(tile_rows, line - within));
+    }
+  });
+}
 
 }  // namespace
 
 CpuPass::CpuPass(std::shared_ptr<const Program> code, Pass planned)
     : program(std::move(code)), pass(std::move(planned)), extents(pass.operands.size(), pass.extents) {
-  for (std::size_t port = 0; port < extents.size(); ++port)
+  for (std::size_t port = 0; port < extents.size(); ++port) {
+    if (program->schedule.loop.is_narrow(port)) extents[port].back() = 1;
     merge_neighbours(extents[port], {&pass.operands[port], 1});
+  }
 }
 
 void CpuPass::run(Addresses addresses) const {
+  if (program->schedule.loop.has_rows()) return run_in_rows(*this, addresses);
   const Bytecode& code = program->bytecode;
   const std::int64_t elements = pass.elements();
   const std::int64_t block_items = block_bytes / item_size(pass.compute_type());
-  const std::int64_t element_work =
-      std::max<std::int64_t>(pass.steps, 1) * (std::ssize(code.step) + std::ssize(code.ports));
-  const std::int64_t task_elements = ceil_div(task_work, element_work);
+  const std::int64_t task_elements = least_task(code, pass);
   const int threads = static_cast<int>(
       std::min<std::int64_t>(get_num_threads(), ceil_div(elements, std::max(task_elements, block_items))));
 
@@ -331,7 +435,7 @@ void CpuPass::run(Addresses addresses) const {
     Machine machine(*this, addresses, {code, scratch.get() + thread * bytes, tile_blocks});
     const std::int64_t end = std::min(elements, (index + 1) * task);
     for (std::int64_t begin = index * task; begin < end; begin += tile) {
-      machine.run_tile(begin, static_cast<int>(std::min(tile, end - begin)));
+      machine.run_tile(begin, std::min(tile, end - begin));
     }
   });
 }

@@ -42,6 +42,8 @@ struct Routines {
   /// Computes the elements [begin, end) of a stage's result.
   void (*sum)(const SumStage& stage, const std::byte* source, std::byte* target, std::int64_t begin,
               std::int64_t end);
+  /// Performs a row operation on `rows` adjacent rows of `length` elements. `in` and `out` may be one tile.
+  void (*across)(Opcode op, const std::byte* in, std::byte* out, std::int64_t rows, std::int64_t length);
 };
 
 template <cpu::Isa>

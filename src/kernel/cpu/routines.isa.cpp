@@ -1,6 +1,7 @@
 #include "kernel/cpu/routines.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "cpu/stream.hpp"
 #include "kernel/cpu/math.hpp"
@@ -271,8 +272,74 @@ void sum(const SumStage& stage, const std::byte* source, std::byte* target, std:
   }
 }
 
+/// A tree, whose error grows with the logarithm of the length and whose order depends on nothing else.
 template <class T>
-constexpr Routines table = {sizeof(T), execute<T>, fill_block<T>, load<T>, store<T>, fold<T>, sum<T>};
+Vec<T> sum_of_long_row(const T* row, std::int64_t length) {
+  constexpr int stretch = 4 * lanes<T>;
+  if (length > 8 * stretch) {
+    const std::int64_t half = length / (2 * stretch) * stretch;
+    return sum_of_long_row(row, half) + sum_of_long_row(row + half, length - half);
+  }
+  Vec<T> parts[4] = {};
+  for (; length >= stretch; length -= stretch, row += stretch) {
+#pragma GCC unroll 4
+    for (int part = 0; part < 4; ++part) parts[part] += cpu::load(row + part * lanes<T>);
+  }
+  for (; length >= lanes<T>; length -= lanes<T>, row += lanes<T>) parts[0] += cpu::load(row);
+  if (length > 0) parts[1] += cpu::load_first(row, static_cast<int>(length));
+  return (parts[0] + parts[1]) + (parts[2] + parts[3]);
+}
+
+template <class T>
+TOLVA_INLINE T sum_of_row(const T* row, std::int64_t length) {
+  if (length > lanes<T>) return cpu::reduce_add(sum_of_long_row(row, length));
+  return cpu::reduce_add(cpu::load_first(row, static_cast<int>(length)));
+}
+
+template <class T>
+TOLVA_INLINE T max_of_row(const T* row, std::int64_t length) {
+  const auto larger = [](auto a, auto b) { return a != a ? a : a > b ? a : b; };
+  std::array<T, lanes<T>> candidates;  // NOLINT(*-member-init)
+  if (length >= lanes<T>) {
+    Vec<T> most = cpu::load(row + length - lanes<T>);
+    auto is_nan = most != most;
+    for (std::int64_t at = 0; at + lanes<T> < length; at += lanes<T>) {
+      const Vec<T> next = cpu::load(row + at);
+      most = most > next ? most : next;
+      is_nan |= next != next;
+    }
+    if (cpu::any_lane(is_nan)) return std::numeric_limits<T>::quiet_NaN();
+    cpu::store(candidates.data(), most);
+    row = candidates.data();
+    length = lanes<T>;
+  }
+  T most = row[0];
+  for (std::int64_t at = 1; at < length; ++at) most = larger(most, row[at]);
+  return most;
+}
+
+template <class T>
+void across(Opcode op, const std::byte* source, std::byte* target, std::int64_t rows, std::int64_t length) {
+  const T* in = reinterpret_cast<const T*>(source);
+  T* out = reinterpret_cast<T*>(target);
+  if (op == Opcode::row_sum) {
+    for (std::int64_t row = 0; row < rows; ++row) out[row] = sum_of_row(in + row * length, length);
+  } else if (op == Opcode::row_max) {
+    for (std::int64_t row = 0; row < rows; ++row) out[row] = max_of_row(in + row * length, length);
+  } else if (op == Opcode::row_first) {
+    for (std::int64_t row = 0; row < rows; ++row) out[row] = in[row * length];
+  } else if (op == Opcode::spread) {
+    // From the end, so that no value is overwritten before it is read.
+    for (std::int64_t row = rows; row-- > 0;) fill_run(out + row * length, in[row], length);
+  } else {
+    fill_run(out, T{0}, rows * length);
+    for (std::int64_t row = 0; row < rows; ++row) out[row * length] = 1;
+  }
+}
+
+template <class T>
+constexpr Routines table = {sizeof(T), execute<T>, fill_block<T>, load<T>,
+                            store<T>,  fold<T>,    sum<T>,        across<T>};
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "core/function_ref.hpp"
 #include "core/message.hpp"
 #include "kernel/gpu/printer.hpp"
+#include "kernel/gpu/row_printer.hpp"
 
 namespace tolva::detail::kernel {
 namespace {
@@ -30,6 +31,13 @@ void add_divider(std::vector<std::uint64_t>& words, std::uint64_t extent) {
   words.insert(words.end(), {extent, shift << 32 | magic});
 }
 
+void add_strides(std::vector<std::uint64_t>& words, const Pass& pass, const std::vector<int>& layouts) {
+  for (const int port : layouts) {
+    words.push_back(pass.operands[port].time_stride);
+    words.insert(words.end(), pass.operands[port].strides.begin(), pass.operands[port].strides.end());
+  }
+}
+
 /// The struct Arguments of gpu/position.cuh, whose size depends on the variant, up to its word for each port.
 std::vector<std::uint64_t> pack_layout(const Pass& pass, const Variant& variant, std::int64_t threads) {
   const auto word = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
@@ -39,23 +47,56 @@ std::vector<std::uint64_t> pack_layout(const Pass& pass, const Variant& variant,
   for (int mode = 0; mode < variant.rank; ++mode) {
     add_divider(words, mode + 1 < variant.rank ? pass.extents[mode] : ceil_div(inner, variant.lanes));
   }
-  for (const int port : variant.layouts) {
-    words.push_back(pass.operands[port].time_stride);
-    words.insert(words.end(), pass.operands[port].strides.begin(), pass.operands[port].strides.end());
-  }
+  add_strides(words, pass, variant.layouts);
   return words;
 }
 
 }  // namespace
 
 GpuPass::GpuPass(const Program& program, const Pass& pass, int device_index) : in_double_(pass.in_double) {
-  const gpu::DeviceInfo& device = gpu::device_info(device_index);
+  for (const Port& port : program.schedule.loop.ports) is_number_.push_back(port.role == Role::scalar);
+  if (program.schedule.loop.has_rows()) {
+    plan_rows(program, pass, gpu::device_info(device_index));
+  } else {
+    plan_elements(program, pass, gpu::device_info(device_index));
+  }
+}
+
+void GpuPass::plan_rows(const Program& program, const Pass& pass, const gpu::DeviceInfo& device) {
+  const RowVariant variant = choose_row_variant(program.schedule, pass);
+  if (variant.layouts.empty()) return;
+  const std::int64_t length = pass.extents.back();
+  const std::int64_t rows = pass.elements() / length;
+  const std::int64_t line = pass.row_group > 0 ? pass.extents.end()[-2] : rows;
+  const std::int64_t tiles_of_line = ceil_div(line, variant.block / variant.team);
+  const std::int64_t tiles = rows / line * tiles_of_line;
+  // Blocks that need scratch memory take turns at the tiles.
+  const std::int64_t blocks = std::min<std::int64_t>(
+      tiles, variant.scratch_rows > 0 ? std::int64_t{4} * device.multiprocessors : INT32_MAX);
+  const std::int64_t padded = round_up(length, std::int64_t{variant.team} * variant.lanes);
+  scratch_bytes_ = blocks * (variant.block / variant.team) * padded * variant.scratch_rows *
+                   item_size(pass.compute_type());
+  if (scratch_bytes_ > 0) is_number_.push_back(false);
+
+  // The struct RowArguments of gpu/row_position.cuh, up to its word for each port.
+  for (const std::int64_t word : {pass.steps, length, line, tiles_of_line, tiles}) layout_.push_back(word);
+  layout_.insert(layout_.end(), pass.extents.begin(), pass.extents.end() - 1);
+  add_strides(layout_, pass, variant.layouts);
+
+  CacheKey key;
+  variant.add_to(key.add(program.serial));
+  kernel_ = cached_kernel(key, [&] {
+    return gpu::KernelSource{"tolva_rows", print_row_kernel(program.schedule, variant), {"--fmad=false"}};
+  });
+  grid_ = cover(blocks * variant.block, variant.block);
+}
+
+void GpuPass::plan_elements(const Program& program, const Pass& pass, const gpu::DeviceInfo& device) {
   const Variant variant = choose_variant(program.schedule, pass, device);
   if (variant.layouts.empty()) return;
   const std::int64_t inner = pass.extents.back();
   const std::int64_t threads = pass.elements() / inner * ceil_div(inner, variant.lanes);
   layout_ = pack_layout(pass, variant, threads);
-  for (const Port& port : program.schedule.loop.ports) is_number_.push_back(port.role == Role::scalar);
 
   CacheKey key;
   variant.add_to(key.add(program.serial));

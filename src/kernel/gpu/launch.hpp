@@ -16,14 +16,21 @@ class GpuPass {
  public:
   GpuPass(const Program& program, const Pass& pass, int device_index);
 
+  /// If there are any, launch() takes their address behind those of the ports.
+  std::size_t scratch_bytes() const { return scratch_bytes_; }
+
   void launch(Addresses addresses, gpu::Stream stream) const;
 
  private:
+  void plan_elements(const Program& program, const Pass& pass, const gpu::DeviceInfo& device);
+  void plan_rows(const Program& program, const Pass& pass, const gpu::DeviceInfo& device);
+
   std::shared_ptr<const gpu::Kernel> kernel_;  ///< Null if no tensor is touched.
   gpu::Launch grid_;
   std::vector<std::uint64_t> layout_;
   std::vector<bool> is_number_;
   bool in_double_;
+  std::size_t scratch_bytes_ = 0;
 };
 
 void sum_on_gpu(const SumStage& stage, bool in_double, const std::byte* source, std::byte* target,

@@ -8,8 +8,6 @@ namespace {
 constexpr int widest_access = 16;
 /// The bytes of registers that a thread may fill with what it holds across steps.
 constexpr int held_bytes_budget = 512;
-/// The instructions of unrolled code, which bounds the time that NVRTC takes.
-constexpr int code_budget = 3000;
 /// A step of at most so many instructions needs no more than so many registers for its temporaries.
 constexpr int short_step = 64;
 constexpr int working_registers = 44;
@@ -20,18 +18,6 @@ constexpr int least_warp_size = 32;
 
 static_assert(widest_access / 2 <= min_fold && max_fold <= least_warp_size,
               "a fold is the lanes of some threads of a warp");
-
-int instructions(const Graph& graph, const std::vector<Id>& operations) {
-  int total = 0;
-  for (const Id id : operations) {
-    const Opcode op = graph[id].op;
-    const bool shares = (op == Opcode::sigmoid_slope && graph.has(Opcode::sigmoid, graph[id].in[0])) ||
-                        (op == Opcode::tanh_slope && graph.has(Opcode::tanh, graph[id].in[0]));
-    const bool is_long = op == Opcode::pow || op == Opcode::atan2 || (op >= Opcode::sin && op <= Opcode::tan);
-    total += is_long ? 60 : shares ? 3 : op >= Opcode::sqrt && op <= Opcode::sigmoid_slope ? 12 : 1;
-  }
-  return total;
-}
 
 /// What one element takes.
 struct Needs {
@@ -47,11 +33,11 @@ struct Needs {
 Needs count_needs(const ScheduledLoop& schedule, const Pass& pass) {
   const Loop& loop = schedule.loop;
   const int real = item_size(pass.compute_type());
-  Needs needs{
-      .replayed_bytes = real * static_cast<int>(loop.replayed.size()),
-      .lasting_bytes =
-          real * static_cast<int>(loop.carries.size() + loop.replayed.size() + loop.totals.size()),
-      .instructions = instructions(loop.graph, schedule.step) + instructions(loop.graph, schedule.replay)};
+  Needs needs{.replayed_bytes = real * static_cast<int>(loop.replayed.size()),
+              .lasting_bytes =
+                  real * static_cast<int>(loop.carries.size() + loop.replayed.size() + loop.totals.size()),
+              .instructions = count_instructions(loop.graph, schedule.step) +
+                              count_instructions(loop.graph, schedule.replay)};
   for (std::size_t index = 0; index < loop.ports.size(); ++index) {
     const auto [role, node] = loop.ports[index];
     if (node == no_node) continue;
@@ -103,22 +89,34 @@ int choose_lanes(const Loop& loop, const Pass& pass, const Needs& needs, int chu
   return lanes;
 }
 
-void describe_tensors(const Loop& loop, const Pass& pass, Variant& variant) {
+}  // namespace
+
+int count_instructions(const Graph& graph, const std::vector<Id>& operations) {
+  int total = 0;
+  for (const Id id : operations) {
+    const Opcode op = graph[id].op;
+    const bool shares = (op == Opcode::sigmoid_slope && graph.has(Opcode::sigmoid, graph[id].in[0])) ||
+                        (op == Opcode::tanh_slope && graph.has(Opcode::tanh, graph[id].in[0]));
+    const bool is_long = op == Opcode::pow || op == Opcode::atan2 || (op >= Opcode::sin && op <= Opcode::tan);
+    total += is_long ? 60 : shares ? 3 : op >= Opcode::sqrt && op <= Opcode::sigmoid_slope ? 12 : 1;
+  }
+  return total;
+}
+
+void describe_tensors(const Loop& loop, const Pass& pass, int lanes, std::vector<Variant::Tensor>& tensors,
+                      std::vector<int>& layouts) {
   for (std::size_t index = 0; index < loop.ports.size(); ++index) {
     const Operand& operand = pass.operands[index];
-    Variant::Tensor& tensor = variant.tensors.emplace_back();
+    Variant::Tensor& tensor = tensors.emplace_back();
     if (loop.ports[index].role == Role::scalar || loop.ports[index].node == no_node) continue;
-    const auto same = std::ranges::find_if(variant.layouts, [&](int port) {
+    const auto same = std::ranges::find_if(layouts, [&](int port) {
       return pass.operands[port].time_stride == operand.time_stride &&
              pass.operands[port].strides == operand.strides;
     });
-    tensor = {operand.dtype, access_of(operand, variant.lanes),
-              static_cast<int>(same - variant.layouts.begin())};
-    if (same == variant.layouts.end()) variant.layouts.push_back(static_cast<int>(index));
+    tensor = {operand.dtype, access_of(operand, lanes), static_cast<int>(same - layouts.begin())};
+    if (same == layouts.end()) layouts.push_back(static_cast<int>(index));
   }
 }
-
-}  // namespace
 
 void Variant::add_to(CacheKey& key) const {
   key.add(in_double, rank, lanes, chunk, chunks_ahead, resident_blocks, unrolled, tries_first, whole_chunks,
@@ -162,7 +160,7 @@ Variant choose_variant(const ScheduledLoop& schedule, const Pass& pass, const gp
   variant.ragged = pass.extents.back() % variant.lanes != 0;
   variant.huge =
       pass.elements() / pass.extents.back() * ceil_div(pass.extents.back(), variant.lanes) > INT32_MAX;
-  describe_tensors(loop, pass, variant);
+  describe_tensors(loop, pass, variant.lanes, variant.tensors, variant.layouts);
   return variant;
 }
 

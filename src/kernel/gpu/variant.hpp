@@ -39,6 +39,16 @@ struct Variant {
   void add_to(CacheKey& key) const;
 };
 
+/// Gives each port its tensor, and finds the layouts that they share, for threads that move `lanes` elements.
+void describe_tensors(const Loop& loop, const Pass& pass, int lanes, std::vector<Variant::Tensor>& tensors,
+                      std::vector<int>& layouts);
+
+/// About how many instructions these operations take for one element.
+int count_instructions(const Graph& graph, const std::vector<Id>& operations);
+
+/// The instructions of unrolled code, which bounds the time that NVRTC takes.
+inline constexpr int code_budget = 3000;
+
 Variant choose_variant(const ScheduledLoop& schedule, const Pass& pass, const gpu::DeviceInfo& device);
 
 }  // namespace tolva::detail::kernel

@@ -177,10 +177,20 @@ class AnyFunction final : public ComposedOperation {
       }
       inner.push_back(as_column(add_axes(argument, 0, a.rank() - 2 - argument.rank())));
     }
+    check_pointwise(inner);
     return Values{rounded_as(call(Op("linalg_mapped", {{"function", function_}}), inner)[0], operands[0])};
   }
 
  private:
+  /// Divided differences are those of a function of one eigenvalue. `inner` has the operands of Mapped.
+  void check_pointwise(const Values& inner) const {
+    Specs specs = {inner[1].spec()};
+    for (const Value& argument : std::span(inner).subspan(3)) specs.push_back(argument.spec());
+    const Modes modes = function_.modes(specs);
+    if (modes.labels[modes.operands[0].back()].kind != Modes::Kind::divisible)
+      fail<ValueError>(name(), ": f must be a function of one eigenvalue but has a reduction");
+  }
+
   /// 1, or NaN if an eigenvalue has overflowed or the Hermitian part is only the rounding in the matrix.
   static Value health_of(const Value& a, const Value& w) {
     const Value wide = cast(stop_gradient(a), promote(a.dtype(), DType::float64));
