@@ -48,6 +48,8 @@ LIF = tolva.scan(
     outputs=["s"],
 )
 RNN = tolva.scan("v = tanh(a * v + x);", "x", "a", "v", "v", reverse=True, axis=1)
+POOL = tolva.elementwise("float e = exp(x - amax(x)); y = sum(e * w) / sum(e);", "x w", "y")
+READOUT = tolva.scan("v = v / 2 + x; y = mean(v * c);", "x", "c", "v", "y", axis=1)
 PATTERN = scipy.sparse.random(6, 4, density=0.5, format="csr", random_state=0)
 MATRIX = sparse.matrix(PATTERN)
 
@@ -80,6 +82,11 @@ def padded_rnn(x, a):
 
     rows = jnp.arange(x.shape[1]), x.swapaxes(0, 1)
     return jax.lax.scan(step, jnp.zeros_like(x[:, 0] * a), rows, reverse=True)[1].swapaxes(0, 1)
+
+
+def readout(x, c):
+    decays = jnp.tril(0.5 ** (jnp.arange(x.shape[1])[:, None] - jnp.arange(x.shape[1])))
+    return (jnp.einsum("ts,bsn->btn", decays, x) * c).mean(-1, keepdims=True)
 
 
 def dense(values):
@@ -138,6 +145,8 @@ CASES = {
         [(20, 4, 3), (3,)],
     ),
     "padded scan": Case(lambda x, a: RNN(x, a=a, lengths=lengths_from(x))[0], padded_rnn, [(4, 11, 3), (3,)]),
+    "reduction": Case(POOL, lambda x, w: (jax.nn.softmax(x) * w).sum(-1, keepdims=True), [(4, 6), (6,)]),
+    "reducing scan": Case(lambda x, c: READOUT(x, c=c)[0], readout, [(4, 11, 6), (6,)]),
     "eigh": Case(
         _of_spectrum(linalg.eigh, jnp.sin), _of_spectrum(jnp.linalg.eigh, jnp.sin), [(4, 3, 3)], True
     ),

@@ -62,7 +62,7 @@ class Rules {
       case Opcode::row_max: {
         // Ties share the gradient. In a row with a NaN nothing ties, and all get 0 / 0, as in torch.
         const Id ties = make(Opcode::equal, a, y_);
-        return {times(seed, make(Opcode::divide, ties, make(Opcode::row_sum, ties))),
+        return {times(seed, make(Opcode::quotient, ties, make(Opcode::row_sum, ties))),
                 graph_.is_false(less(a, y_))};
       }
       case Opcode::subtract:

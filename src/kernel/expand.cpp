@@ -118,4 +118,12 @@ class Expander {
 
 Id expand(Graph& graph, const Node& node) { return Expander(graph)(node); }
 
+std::array<Id, 2> reciprocal_factors(Graph& graph, Id divisor) {
+  const Id one = graph.constant(1);
+  const Id size = graph.make(Opcode::abs, divisor);
+  const Id is_tiny = graph.make(Opcode::less, size, graph.constant(0x1p-100));
+  const Id scale = graph.make(Opcode::select, is_tiny, graph.constant(0x1p64), one);
+  return {graph.make(Opcode::divide, one, graph.make(Opcode::multiply, divisor, scale)), scale};
+}
+
 }  // namespace tolva::detail::kernel

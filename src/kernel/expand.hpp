@@ -12,4 +12,7 @@ inline constexpr int by_exponent = 1024;
 /// A node with the value of `node`, whose operands are in `graph` already. It must not be derived again.
 Id expand(Graph& graph, const Node& node);
 
+/// The reciprocal of a tiny number overflows, so it comes as two factors, to be applied in this order.
+std::array<Id, 2> reciprocal_factors(Graph& graph, Id divisor);
+
 }  // namespace tolva::detail::kernel

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/message.hpp"
+#include "kernel/expand.hpp"
 #include "kernel/scan_loops.hpp"
 
 namespace tolva::detail::kernel {
@@ -138,6 +139,10 @@ class Narrower {
     if (node.op == Opcode::row_sum) return sum(a);
     if (node.op == Opcode::row_any) return any(a);
     if (node.op == Opcode::row_max && varies(a) != Varies::by_element) return a;
+    if (node.op == Opcode::quotient && varies(a) == Varies::by_element && varies(node.in[1]) != Varies::by_element) {
+      const auto [reciprocal, scale] = reciprocal_factors(loop_.graph, node.in[1]);
+      return make(Opcode::multiply, make(Opcode::multiply, a, reciprocal), scale);
+    }
     return make(node);
   }
 

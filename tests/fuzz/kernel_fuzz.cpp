@@ -21,23 +21,42 @@ std::optional<Kernel> define(std::string_view source, const Signature&... signat
   }
 }
 
+/// A reduction may leave the result narrow. An error at both widths is a fault.
+template <class Run>
+void with_either_width(std::int64_t whole, Run run) {
+  try {
+    run(whole);
+  } catch (const tolva::ValueError&) {
+    run(1);
+  }
+}
+
 void exercise(const tolva::Elementwise& kernel) {
   std::vector<Argument> inputs(kernel.inputs().size(), view(values.data(), {6}));
   inputs[1] = 1.5;
   std::array<float, 6> result{};
-  kernel.run(inputs, std::array{view(result.data(), {6})});
+  with_either_width(6, [&](std::int64_t width) { kernel.run(inputs, std::array{view(result.data(), {width})}); });
   kernel.source("cuda");
 }
 
 void exercise(const tolva::Scan& kernel) {
   std::array<float, 6> result{};
+  with_either_width(2, [&](std::int64_t width) {
   kernel.run({.inputs = {view(values.data(), {3, 2})}, .params = {1.5}, .state = {0.0}},
-             {.outputs = {view(result.data(), {3, 2})}});
+             {.outputs = {view(result.data(), {3, width})}});
+  });
   constexpr std::array<int, 2> lengths = {0, 2};
+  std::array<float, 12> gradient{};
+  // Both sequences have the same values.
+  tolva::TensorView sequences = view(values.data(), {3, 2, 2});
+  sequences.strides = {2, 0, 1};
   const tolva::ScanArguments padded{
-      .inputs = {view(values.data(), {3, 2})}, .params = {1.5}, .lengths = view(lengths.data(), {2})};
-  kernel.backward(padded, {}, {.outputs = {view(values.data(), {3, 2})}},
-                  {.inputs = {view(result.data(), {3, 2})}});
+      .inputs = {sequences}, .params = {1.5}, .lengths = view(lengths.data(), {2})};
+  with_either_width(2, [&](std::int64_t width) {
+    tolva::TensorView seed = sequences;
+    seed.shape.back() = width;
+    kernel.backward(padded, {}, {.outputs = {seed}}, {.inputs = {view(gradient.data(), {3, 2, 2})}});
+  });
   kernel.source("cuda");
 }
 

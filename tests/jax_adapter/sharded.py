@@ -22,6 +22,8 @@ BATCH_AXES = {
     "elementwise": 0,
     "scan": 1,
     "padded scan": 0,
+    "reduction": 0,
+    "reducing scan": 0,
     "eigh": 0,
     "sparse": 1,
 }
@@ -88,6 +90,8 @@ def test_a_sharded_axis_of_vmap(name, mesh, rng):
         ("diagonal", [P("x", "y"), P("y")]),
         ("epilogue", [P("y", "x"), P("x"), P("y")]),
         ("scan", [P("x", "y"), P()]),
+        ("reduction", [P("x", "y"), P("y")]),
+        ("reducing scan", [P("x", None, "y"), P("y")]),
         ("sparse", [P("x"), P()]),
     ],
 )

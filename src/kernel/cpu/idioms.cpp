@@ -4,6 +4,8 @@
 #include <numbers>
 #include <optional>
 
+#include "kernel/expand.hpp"
+
 namespace tolva::detail::kernel {
 namespace {
 
@@ -74,8 +76,7 @@ class Matcher {
   std::vector<int> uses_;
 };
 
-/// A quotient by a steady divisor becomes a product. The reciprocal of a tiny number overflows, so it is
-/// applied in two factors.
+/// A quotient by a steady divisor becomes a product.
 Loop with_reciprocals(const ScheduledLoop& schedule) {
   return rewrite(schedule.loop, [&](Graph& graph, Id id, std::span<const Id> copies) {
     const Node& node = schedule.loop.graph[id];
@@ -84,11 +85,7 @@ Loop with_reciprocals(const ScheduledLoop& schedule) {
     const Id divisor = copies[node.in[1]];
     if (schedule.rates[node.in[1]] >= schedule.rates[node.in[0]])
       return graph.make(Opcode::divide, dividend, divisor);
-    const Id one = graph.constant(1);
-    const Id size = graph.make(Opcode::abs, divisor);
-    const Id is_tiny = graph.make(Opcode::less, size, graph.constant(0x1p-100));
-    const Id scale = graph.make(Opcode::select, is_tiny, graph.constant(0x1p64), one);
-    const Id reciprocal = graph.make(Opcode::divide, one, graph.make(Opcode::multiply, divisor, scale));
+    const auto [reciprocal, scale] = reciprocal_factors(graph, divisor);
     return graph.make(Opcode::multiply, graph.make(Opcode::multiply, dividend, reciprocal), scale);
   });
 }

@@ -1,6 +1,7 @@
 #include "kernel/cpu/routines.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "cpu/stream.hpp"
@@ -296,26 +297,39 @@ TOLVA_INLINE T sum_of_row(const T* row, std::int64_t length) {
   return cpu::reduce_add(cpu::load_first(row, static_cast<int>(length)));
 }
 
+template <class V>
+TOLVA_INLINE cpu::Lane<V> largest_lane(V value) {
+  using T = cpu::Lane<V>;
+  if constexpr (sizeof(V) == 2 * sizeof(T)) {
+    return std::max<T>(value[0], value[1]);
+  } else {
+    Vec<T, sizeof(V) / sizeof(T) / 2> halves[2];
+    std::memcpy(halves, &value, sizeof(V));
+    return largest_lane(halves[0] > halves[1] ? halves[0] : halves[1]);
+  }
+}
+
 template <class T>
 TOLVA_INLINE T max_of_row(const T* row, std::int64_t length) {
-  const auto larger = [](auto a, auto b) { return a != a ? a : a > b ? a : b; };
-  std::array<T, lanes<T>> candidates;  // NOLINT(*-member-init)
-  if (length >= lanes<T>) {
-    Vec<T> most = cpu::load(row + length - lanes<T>);
-    auto is_nan = most != most;
-    for (std::int64_t at = 0; at + lanes<T> < length; at += lanes<T>) {
-      const Vec<T> next = cpu::load(row + at);
-      most = most > next ? most : next;
-      is_nan |= next != next;
+  constexpr T nan = std::numeric_limits<T>::quiet_NaN();
+  if (length < lanes<T>) {
+    T most = row[0];
+    bool has_nan = false;
+    for (std::int64_t at = 0; at < length; ++at) {
+      most = most > row[at] ? most : row[at];
+      has_nan |= row[at] != row[at];
     }
-    if (cpu::any_lane(is_nan)) return std::numeric_limits<T>::quiet_NaN();
-    cpu::store(candidates.data(), most);
-    row = candidates.data();
-    length = lanes<T>;
+    return has_nan ? nan : most;
   }
-  T most = row[0];
-  for (std::int64_t at = 1; at < length; ++at) most = larger(most, row[at]);
-  return most;
+  // The last vector may overlap the one before it.
+  Vec<T> most = cpu::load(row + length - lanes<T>);
+  auto has_nan = most != most;
+  for (std::int64_t at = 0; at + lanes<T> < length; at += lanes<T>) {
+    const Vec<T> next = cpu::load(row + at);
+    most = most > next ? most : next;
+    has_nan |= next != next;
+  }
+  return cpu::any_lane(has_nan) ? nan : largest_lane(most);
 }
 
 template <class T>

@@ -70,11 +70,14 @@ RowVariant choose_row_variant(const ScheduledLoop& schedule, const Pass& pass) {
       pass.row_group > 0 ? pass.row_group * variant.team : std::max(variant.team, least_row_block);
 
   const HeldRegisters held(loop, pass, elements);
+  // What one reduction computes, the compiler keeps for the next.
+  const auto reductions = std::ranges::count_if(schedule.step, [&](Id id) { return is_reduction(loop.graph[id].op); });
+  const std::int64_t between_sweeps = reductions > 1 ? elements * item_size(pass.compute_type()) / 4 : 0;
   const int registers = std::min(held_by_thread, held_by_block / variant.block);
   const std::int64_t code = elements * (count_instructions(loop.graph, schedule.step) +
                                         count_instructions(loop.graph, schedule.replay));
   if (elements <= most_lanes ||
-      (!variant.compensated && held.with_chunk(1) <= registers && code <= code_budget)) {
+      (!variant.compensated && held.with_chunk(1) + between_sweeps <= registers && code <= code_budget)) {
     variant.packs = static_cast<int>(packs);
     if (pass.steps > 1 && held.with_chunk(checkpoint_interval) <= registers &&
         checkpoint_interval * code <= code_budget)
