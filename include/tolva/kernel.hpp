@@ -56,7 +56,8 @@ class TOLVA_API Elementwise {
   const std::vector<std::string>& inputs() const;
   const std::vector<std::string>& outputs() const;
 
-  /// The shape that the inputs broadcast to. No data is read.
+  /// The shape that the inputs broadcast to, and that of an output unless a reduction leaves it with the
+  /// extent 1 at its end. No data is read.
   Dims shape(std::span<const Argument> inputs) const;
 
   /// `dtype` is the type of the results before they are cast into `outputs`, by default the promoted type of
@@ -71,7 +72,7 @@ class TOLVA_API Elementwise {
   /// The kernel from the inputs, and then a tangent for each input in `given`, to the tangent of each output.
   Elementwise tangent(const std::vector<bool>& given) const;
 
-  /// This kernel as an epilogue, with `arguments` for every input but the first.
+  /// This kernel as an epilogue, with `arguments` for every input but the first. It must have no reduction.
   Epilogue bind(std::span<const Argument> arguments = {}) const;
 
   /// The code generated for large contiguous tensors. `target` is "cuda" or "cpu".
@@ -169,7 +170,8 @@ class TOLVA_API Scan {
 
   const ScanSignature& signature() const;
 
-  /// The shape of an output: that of a state, with time at the signature's `axis`. No data is read.
+  /// The shape of an output: that of a state, with time at the signature's `axis`. A reduction may leave a
+  /// step of a result with the extent 1 at its end. No data is read.
   Dims shape(const ScanArguments& arguments) const;
 
   /// The shape of one state's checkpoints: their number, and then the shape of a state.

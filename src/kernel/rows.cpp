@@ -139,7 +139,8 @@ class Narrower {
     if (node.op == Opcode::row_sum) return sum(a);
     if (node.op == Opcode::row_any) return any(a);
     if (node.op == Opcode::row_max && varies(a) != Varies::by_element) return a;
-    if (node.op == Opcode::quotient && varies(a) == Varies::by_element && varies(node.in[1]) != Varies::by_element) {
+    if (node.op == Opcode::quotient && varies(a) == Varies::by_element &&
+        varies(node.in[1]) != Varies::by_element) {
       const auto [reciprocal, scale] = reciprocal_factors(loop_.graph, node.in[1]);
       return make(Opcode::multiply, make(Opcode::multiply, a, reciprocal), scale);
     }

@@ -35,15 +35,16 @@ void exercise(const tolva::Elementwise& kernel) {
   std::vector<Argument> inputs(kernel.inputs().size(), view(values.data(), {6}));
   inputs[1] = 1.5;
   std::array<float, 6> result{};
-  with_either_width(6, [&](std::int64_t width) { kernel.run(inputs, std::array{view(result.data(), {width})}); });
+  with_either_width(
+      6, [&](std::int64_t width) { kernel.run(inputs, std::array{view(result.data(), {width})}); });
   kernel.source("cuda");
 }
 
 void exercise(const tolva::Scan& kernel) {
   std::array<float, 6> result{};
   with_either_width(2, [&](std::int64_t width) {
-  kernel.run({.inputs = {view(values.data(), {3, 2})}, .params = {1.5}, .state = {0.0}},
-             {.outputs = {view(result.data(), {3, width})}});
+    kernel.run({.inputs = {view(values.data(), {3, 2})}, .params = {1.5}, .state = {0.0}},
+               {.outputs = {view(result.data(), {3, width})}});
   });
   constexpr std::array<int, 2> lengths = {0, 2};
   std::array<float, 12> gradient{};

@@ -129,7 +129,8 @@ class Program:
             taken, otherwise, holds = dict(values), dict(values), condition(values) > 0.05
             sides[0][1](taken)
             sides[1][1](otherwise)
-            values.update({name: torch.where(holds, taken[name], otherwise[name]) for name in self.writable})
+            changed = [name for name in self.writable if taken[name] is not otherwise[name]]
+            values.update({name: torch.where(holds, taken[name], otherwise[name]) for name in changed})
 
         return f"if ({text} > 0.05) {{ {sides[0][0]} }} else {{ {sides[1][0]} }}", run
 

@@ -1,6 +1,5 @@
 """Kernels with reductions, each beside the same in torch."""
 
-import numpy as np
 import torch
 
 import tolva
@@ -52,7 +51,7 @@ class ReducingProgram(Program):
 
 
 def check_passes(kernel, reference, backend, rng, arguments, tolerance, lengths=None):
-    """Both passes against autograd in float64. The reference may leave out axes along which it is constant."""
+    """Both passes against autograd in float64. The reference's results are broadcast to the kernel's."""
     dtype = arguments[0].dtype
     shapes = [spec.shape for spec in op_of(kernel._key, dtype.name).results(arguments)]
     seeds = [rng.standard_normal(shape).astype(dtype) for shape in shapes]

@@ -1,6 +1,9 @@
 """What reductions mean for shapes, errors, batches and the higher derivatives."""
 
 import pickle
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,7 +152,7 @@ def true_program(rng, sources, targets, length):
             return program
 
 
-@pytest.mark.parametrize("length", [1, 2, 5, 5, 5, 20])
+@pytest.mark.parametrize("length", [1, 2, 3, 5, 8, 20])
 def test_higher_derivatives_of_random_programs(rng, length):
     program = true_program(rng, "abc", "yz", length)
     kernel = tolva.elementwise(program.source, "a b c", "y z")
@@ -198,3 +201,10 @@ def test_torch_maps_and_compiles(torch_device, rng):
         leaves = [torch.tensor(array, device=torch_device, requires_grad=True) for array in arrays]
         expected = torch.autograd.grad(selective(*leaves, 0)[0].sin().sum(), leaves)
         torch.testing.assert_close(torch.autograd.grad(compiled(*leaves), leaves), expected)
+
+
+def test_the_example_learns_to_copy(monkeypatch, capsys):
+    options = ["--length", "12", "--symbols", "2", "--updates", "120"]
+    monkeypatch.setattr(sys, "argv", ["selective_copying.py", *options])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "selective_copying.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.partition("accuracy ")[2].partition("%")[0]) >= 85

@@ -13,6 +13,7 @@ from rich.console import Console
 
 import tolva
 from tolva._arrays import ITEM_SIZES, Array
+from tolva._bench import reductions
 from tolva._bench.harness import Bench, Options
 from tolva._bench.report import format_seconds
 from tolva._bench.results import Row
@@ -39,6 +40,7 @@ def run(bench: Bench) -> None:
     for dtype in TOLERANCES:
         _lif(bench, dtype)
     _chain(bench)
+    reductions.run(bench)
     _first_calls(bench)
 
 

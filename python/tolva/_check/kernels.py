@@ -85,8 +85,32 @@ def _scan(trial: Trial) -> None:
     trial.expect("the gradient of the state", gradients[2], grad_state, abs(grad_x).max())
 
 
+def _reductions(trial: Trial) -> None:
+    source = "y = x / sum(x * x); z = amax(x);"
+    for length in (3, 48, 1000, 20001):
+        x = trial.draw(37, length)
+        y, z = tolva.elementwise(source, inputs=["x"], outputs=["y", "z"])(trial.array(x))
+        expected = x / (x * x).sum(-1, keepdims=True)
+        trial.expect(f"the quotient by a sum of {length}", y, expected, abs(expected))
+        compare(f"the largest of {length}", trial.values(z), x.max(-1, keepdims=True), 0)
+
+
+def _reducing_scan(trial: Trial) -> None:
+    x, c, seed = trial.draw(21, 70, 16), trial.draw(21, 1, 16), trial.draw(21, 70, 1)
+    source = "v += x; y = sum(v * c);"
+    op = Op("scan", source=source, inputs=["x", "c"], state=["v"], outputs=["y"], final_state=False)
+    operands = [trial.array(values) for values in (x, c, np.zeros(16))]
+    grad_x, grad_c, _ = trial.gradients(op, operands, [trial.array(seed)])
+    later = (seed * c)[::-1]
+    trial.expect("the gradient of x", grad_x, later.cumsum(0)[::-1], abs(later).cumsum(0)[::-1])
+    size = (abs(seed) * abs(x).cumsum(0)).sum(1, keepdims=True)
+    trial.expect("the gradient of c", grad_c, (seed * x.cumsum(0)).sum(1, keepdims=True), size)
+
+
 def cases() -> Iterator[Case]:
     yield from in_types("functions", ["float16", "bfloat16", "float32", "float64"], _functions)
     yield from in_types("subnormal numbers", ["float16", "float32"], _subnormals)
     yield Case("gradients of a broadcast", "float32", _broadcast)
     yield from in_types("a scan and its gradients", ["float32", "float64"], _scan)
+    yield Case("reductions", "float32", _reductions)
+    yield Case("gradients of a scan with a sum", "float32", _reducing_scan)

@@ -71,7 +71,8 @@ RowVariant choose_row_variant(const ScheduledLoop& schedule, const Pass& pass) {
 
   const HeldRegisters held(loop, pass, elements);
   // What one reduction computes, the compiler keeps for the next.
-  const auto reductions = std::ranges::count_if(schedule.step, [&](Id id) { return is_reduction(loop.graph[id].op); });
+  const auto reductions =
+      std::ranges::count_if(schedule.step, [&](Id id) { return is_reduction(loop.graph[id].op); });
   const std::int64_t between_sweeps = reductions > 1 ? elements * item_size(pass.compute_type()) / 4 : 0;
   const int registers = std::min(held_by_thread, held_by_block / variant.block);
   const std::int64_t code = elements * (count_instructions(loop.graph, schedule.step) +

@@ -119,5 +119,21 @@ TEST(Scan, BackwardNeedsItsCheckpoints) {
   EXPECT_THROW(scan.backward({.inputs = {view(x.data(), {20})}}, {}, {}, {}), ValueError);
 }
 
+TEST(Reductions, WorkOnRowsOfAnyLength) {
+  const Elementwise kernel("y = x - mean(x); range = amax(x) - amin(x);", {"x"}, {"y", "range"});
+  for (const int length : {1, 3, 16, 17, 100, 2049}) {
+    const std::vector<float> x = ramp<float>(3 * length, -5, 1);
+    std::vector<float> y(x.size());
+    std::array<float, 3> range{};
+    kernel.run(std::array<Argument, 1>{view(x.data(), {3, length})},
+               std::array{view(y.data(), {3, length}), view(range.data(), {3, 1})});
+    for (int index = 0; index < 3 * length; ++index) {
+      ASSERT_EQ(y[index], index % length - (length - 1) / 2.0) << length;
+      ASSERT_EQ(range[index / length], length - 1) << length;
+    }
+  }
+  EXPECT_THROW(Elementwise("y = sum(x);", {"x"}, {"y"}).bind(), ValueError);
+}
+
 }  // namespace
 }  // namespace tolva
