@@ -56,7 +56,7 @@ def gpu_kernels():
     sparse = [name for path in headers for name in re.findall(entry, path.read_text("utf-8"), re.MULTILINE)]
     return {
         *(f"einsum_{kind}" for kind in ("stream", "permute", "direct")),
-        *("tolva_loop", "tolva_sum", "matrix_entries"),
+        *("tolva_loop", "tolva_rows", "tolva_sum", "matrix_entries"),
         *(
             f"{name}_by_{who}"
             for name in ("eigh", "svd", "qr", "cholesky", "solve")

@@ -86,7 +86,9 @@ def _rows(bench: Bench, suite: str, title: str, kernel: tolva.Elementwise, plain
             continue
         x, gradient = (bench.random((elements // length, length)) for _ in range(2))
         arguments = [x, bench.random([length])][: len(kernel.inputs)]
-        functions = {"tolva": kernel, "torch": plain} if torch else {"tolva": kernel}
+        functions: dict[str, Function] = {"tolva": kernel}
+        if torch:
+            functions["torch"] = plain
         if torch and not bench.quick:
             torch.compiler.reset()  # It gives up on a function after a few shapes.
             functions["torch.compile"] = torch.compile(plain, dynamic=False)

@@ -317,17 +317,17 @@ TOLVA_INLINE T max_of_row(const T* row, std::int64_t length) {
     bool has_nan = false;
     for (std::int64_t at = 0; at < length; ++at) {
       most = most > row[at] ? most : row[at];
-      has_nan |= row[at] != row[at];
+      has_nan |= __builtin_isnan(row[at]) != 0;
     }
     return has_nan ? nan : most;
   }
   // The last vector may overlap the one before it.
   Vec<T> most = cpu::load(row + length - lanes<T>);
-  auto has_nan = most != most;
+  auto has_nan = most != most;  // NOLINT(misc-redundant-expression)
   for (std::int64_t at = 0; at + lanes<T> < length; at += lanes<T>) {
     const Vec<T> next = cpu::load(row + at);
     most = most > next ? most : next;
-    has_nan |= next != next;
+    has_nan |= next != next;  // NOLINT(misc-redundant-expression)
   }
   return cpu::any_lane(has_nan) ? nan : largest_lane(most);
 }
