@@ -46,6 +46,8 @@ inline double number_at(const void* address) { return *static_cast<const double*
 inline constexpr int min_fold = 8;
 inline constexpr int max_fold = 32;
 
+/// A longer row of an element-wise kernel is cut into pieces.
+inline constexpr std::int64_t longest_whole_row = 1 << 17;
 inline constexpr int max_group_elements = 1024;
 inline constexpr int max_grouped_operands = 4;
 
@@ -63,6 +65,8 @@ struct Pass {
   /// Where an operand is grouped, so many rows that are adjacent along the mode before the last are summed.
   /// The last group along that mode may have fewer. Otherwise 0.
   int row_group = 0;
+  /// Whether rows are cut into pieces that run side by side. There is one step then.
+  bool in_pieces = false;
 
   DType compute_type() const { return in_double ? DType::float64 : DType::float32; }
   std::int64_t elements() const;

@@ -224,7 +224,8 @@ LoopPlan make_plan(const Program& program, const LoopCall& call) {
     order_modes(ports, pass);
     merge_neighbours(pass.extents, pass.operands);
   });
-  if (!call.timed) borrow_steps(loop, pass, call.device);
+  pass.in_pieces = loop.has_rows() && !call.timed && pass.extents.back() > longest_whole_row;
+  if (!call.timed && !pass.in_pieces) borrow_steps(loop, pass, call.device);
   if (pass.extents.size() > 1)
     pass.fold = loop.has_rows() ? 1 : static_cast<int>(std::gcd<std::int64_t>(pass.extents.back(), max_fold));
   if (loop.has_rows() && loop.backward) group_rows(loop, pass);

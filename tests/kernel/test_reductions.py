@@ -21,7 +21,7 @@ from kernel.reducing import (
     selective_shapes,
 )
 from kernel.test_programs import CLOCK, TOLERANCES, clock_at, part_of
-from tolva._arrays import gather
+from tolva._arrays import gather, numpy_dtype
 from tolva._kernel.definition import op_of
 
 EXTREMES = tolva.elementwise("high = amax(x); low = amin(x);", "x", "high low")
@@ -31,6 +31,11 @@ TOTAL = tolva.elementwise("y = sum(x);", "x", "y")
 def random_rows(rng):
     outer = [int(rng.choice([1, 2, 3, 19])) for _ in range(rng.integers(3))]
     return (*outer, int(rng.choice([1, 2, 3, 8, 17, 64, 150])))
+
+
+def skip_unless_supported(backend, dtype):
+    if not backend.supports(dtype):
+        pytest.skip(f"{backend.name} has no {dtype}")
 
 
 def cases(backend):
@@ -91,11 +96,33 @@ def test_random_scans(device_backend, rng):
         ((2, 4096), "float16"),
         ((2, 16384), "float32"),
         ((2, 20001), "float32"),
+        ((2, 140001), "float32"),
     ],
 )
 def test_rms_norm_in_rows_of_any_length(device_backend, rng, shape, dtype):
+    skip_unless_supported(device_backend, dtype)
     arguments = [random_array(rng, shape, dtype), random_array(rng, shape[-1:], dtype)]
     check_passes(RMS_NORM, rms_norm, device_backend, rng, arguments, TOLERANCES[dtype])
+
+
+def test_rows_in_pieces(device_backend, rng):
+    source = "float e = exp(a * x - amax(x)); y = e / mean(e); z = amin(y * x) * a + sum(b) / 1e5;"
+
+    def reference(x, a, b):
+        e = (a * x - x.amax(-1, True)).exp()
+        y = e / e.mean(-1, True)
+        return y, (y * x).amin(-1, True) * a + b * x.shape[-1] / 1e5
+
+    arguments = [rng.standard_normal((3, 150_000)), rng.random((3, 1)), rng.random(1)]
+    check_passes(tolva.elementwise(source, "x a b", "y z"), reference, device_backend, rng, arguments, 1e-11)
+
+
+def test_a_very_long_row_takes_little_memory():
+    """Its temporaries would take gigabytes."""
+    ones = np.broadcast_to(np.float32(1), (2**29 + 2**10,))
+    assert TOTAL(ones).tolist() == [2**29 + 2**10]
+    with pytest.raises(MemoryError):
+        tolva.scan("v += sum(x);", "x", "", "v")(np.broadcast_to(np.float32(1), (1, 2**40)))
 
 
 def test_the_gradient_of_a_weight_that_many_rows_share(device_backend, rng):
@@ -111,10 +138,16 @@ def test_softmax_of_large_scores(device_backend, rng):
 
 @pytest.mark.parametrize(
     ("sizes", "dtype"),
-    [((2, 21, 37, 16), "float32"), ((1, 19, 5, 300), "float64"), ((2, 18, 1, 4500), "float32")],
+    [
+        ((2, 21, 37, 16), "float32"),
+        ((2, 9, 40, 6), "bfloat16"),
+        ((1, 19, 5, 300), "float64"),
+        ((2, 18, 1, 4500), "float32"),
+    ],
 )
 def test_a_selective_scan(device_backend, rng, sizes, dtype):
-    arguments = [array.astype(dtype) for array in selective_arguments(rng, *sizes)]
+    skip_unless_supported(device_backend, dtype)
+    arguments = [array.astype(numpy_dtype(dtype)) for array in selective_arguments(rng, *sizes)]
     y, h = check_passes(SELECTIVE, selective, device_backend, rng, [*arguments, 0.0], TOLERANCES[dtype])[0]
     assert (y.shape, h.shape) == ((*sizes[:3], 1), (sizes[0], *sizes[2:]))
 
@@ -254,7 +287,7 @@ def test_results_may_overwrite_their_sources(device_backend, rng):
 
 def test_kernels_compile(compile_check):
     def calls():
-        for length, dtype in [(128, "bfloat16"), (4096, "float32"), (16384, "float32"), (100001, "float64")]:
+        for length, dtype in [(128, "bfloat16"), (4096, "float32"), (16384, "float32"), (200001, "float64")]:
             x, w = compile_check.empty((4096, length), dtype), compile_check.empty((length,), dtype)
             both_passes(RMS_NORM, dtype, [x, w], [x], [True, True])
         x = compile_check.empty((4096, 16384), "float32")

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t cached_kernels = 1024;
 constexpr int max_block = 128;
+constexpr std::int64_t least_piece = 1 << 14;
 
 std::shared_ptr<const gpu::Kernel> cached_kernel(const CacheKey& key,
                                                  FunctionRef<gpu::KernelSource()> print) {
@@ -69,17 +70,30 @@ void GpuPass::plan_rows(const Program& program, const Pass& pass, const gpu::Dev
   const std::int64_t rows = pass.elements() / length;
   const std::int64_t line = pass.row_group > 0 ? pass.extents.end()[-2] : rows;
   const std::int64_t tiles_of_line = ceil_div(line, variant.block / variant.team);
-  const std::int64_t tiles = rows / line * tiles_of_line;
+  const std::int64_t unit = std::int64_t{variant.team} * variant.lanes;
+  const std::int64_t piece =
+      round_up(pass.in_pieces ? std::max(least_piece, ceil_div(length, variant.block)) : length, unit);
+  const std::int64_t pieces = ceil_div(length, piece);
+  const std::int64_t tiles = rows / line * tiles_of_line * pieces;
   // Blocks that need scratch memory take turns at the tiles.
   const std::int64_t blocks = std::min<std::int64_t>(
       tiles, variant.scratch_rows > 0 ? std::int64_t{4} * device.multiprocessors : INT32_MAX);
-  const std::int64_t padded = round_up(length, std::int64_t{variant.team} * variant.lanes);
-  scratch_bytes_ = blocks * (variant.block / variant.team) * padded * variant.scratch_rows *
-                   item_size(pass.compute_type());
+  const std::int64_t held = blocks * (variant.block / variant.team) * piece * variant.scratch_rows;
+  std::int64_t parts = 0;
+  if (pass.in_pieces) {
+    const Graph& graph = program.schedule.loop.graph;
+    early_sweeps_ = std::ranges::max(find_levels(graph));
+    // Never none, since the kernel has a word for their address.
+    parts = 1;
+    for (Id id = 0; id < graph.size(); ++id) parts += is_reduction(graph[id].op) ? tiles : 0;
+  }
+  scratch_bytes_ = (held + parts) * item_size(pass.compute_type());
   if (scratch_bytes_ > 0) is_number_.push_back(false);
 
   // The struct RowArguments of gpu/row_position.cuh, up to its word for each port.
-  for (const std::int64_t word : {pass.steps, length, line, tiles_of_line, tiles}) layout_.push_back(word);
+  for (const std::int64_t word :
+       {std::int64_t{0}, pass.steps, length, line, tiles_of_line, tiles, piece, pieces, held})
+    layout_.push_back(word);
   layout_.insert(layout_.end(), pass.extents.begin(), pass.extents.end() - 1);
   add_strides(layout_, pass, variant.layouts);
 
@@ -122,6 +136,11 @@ void GpuPass::launch(Addresses addresses, gpu::Stream stream) const {
       *word = std::bit_cast<std::uint32_t>(static_cast<float>(number));
     }
   }
+  for (int sweep = 1; sweep <= early_sweeps_; ++sweep) {
+    words[0] = sweep;
+    kernel_->launch_packed(grid_, std::as_bytes(std::span(words)), stream);
+  }
+  words[0] = layout_[0];
   kernel_->launch_packed(grid_, std::as_bytes(std::span(words)), stream);
 }
 

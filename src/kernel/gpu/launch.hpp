@@ -31,6 +31,8 @@ class GpuPass {
   std::vector<bool> is_number_;
   bool in_double_;
   std::size_t scratch_bytes_ = 0;
+  /// So many launches come before the last. Each gets its number, from 1 on, as the first word.
+  int early_sweeps_ = 0;
 };
 
 void sum_on_gpu(const SumStage& stage, bool in_double, const std::byte* source, std::byte* target,

@@ -34,7 +34,7 @@ class RowLoop {
         take_steps<1>(run, left < interval ? int(left) : interval);
       }
     }
-    body_.finish(at_);
+    if (at_.sweep() == 0) body_.finish(at_);
   }
 
  private:

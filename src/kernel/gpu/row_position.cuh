@@ -9,11 +9,16 @@ namespace tolva::device::kernel {
 /// Filled word by word in kernel/gpu/launch.cpp. A tile is the rows of one block, and lies within one line.
 template <class Shape>
 struct RowArguments {
+  int64
+      sweep;  ///< Over rows in pieces, the level of reductions that this launch is for, or 0 for the results.
   int64 steps;
   int64 length;
   int64 line;
   uint64 tiles_of_line;
   uint64 tiles;
+  int64 piece_length;  ///< The length of a row, unless that is in pieces.
+  uint64 pieces;
+  int64 parts;  ///< Where in scratch memory the pieces leave their parts of the reductions.
   uint64 extents[Shape::outer_rank];
   struct {
     int64 time;
@@ -24,7 +29,7 @@ struct RowArguments {
   union {
     void* data;
     typename Shape::Real scalar;
-  } ports[Shape::ports + (Shape::scratch_rows > 0 ? 1 : 0)];
+  } ports[Shape::ports + (Shape::scratch_rows > 0 || Shape::in_pieces ? 1 : 0)];
 };
 
 /// A pack whose lanes all have one value.
@@ -109,6 +114,10 @@ class RowPosition {
  public:
   TOLVA_DEVICE RowPosition(const RowArguments<Shape>& arguments, uint64 tile)
       : arguments_(arguments), tile_(tile) {
+    if constexpr (Shape::in_pieces) {
+      piece_ = tile % arguments.pieces;
+      tile /= arguments.pieces;
+    }
     const uint64 line = Shape::groups > 0 ? tile / arguments.tiles_of_line : 0;
     const int64 within = int64(tile - line * arguments.tiles_of_line) * rows + threadIdx.x / team;
     is_active_ = within < arguments.line;
@@ -126,15 +135,28 @@ class RowPosition {
     }
   }
 
+  TOLVA_DEVICE int64 sweep() const { return Shape::in_pieces ? arguments_.sweep : 0; }
   TOLVA_DEVICE int64 steps() const { return arguments_.steps; }
   TOLVA_DEVICE Real scalar(int port) const { return arguments_.ports[port].scalar; }
   TOLVA_DEVICE int packs() const {
-    return Shape::packs > 0 ? Shape::packs : int((arguments_.length + team * lanes - 1) / (team * lanes));
+    return Shape::packs > 0 ? Shape::packs
+                            : int((arguments_.piece_length + team * lanes - 1) / (team * lanes));
   }
   TOLVA_DEVICE bool has(int p) const {
-    return !Shape::ragged || p + 1 < packs() || column(p) < arguments_.length;
+    return !Shape::ragged || (!Shape::in_pieces && p + 1 < packs()) || column(p) < arguments_.length;
   }
   TOLVA_DEVICE bool is_first(int p, int lane) const { return column(p) + lane == 0; }
+
+  TOLVA_DEVICE void leave_part(int reduction, Real part) const {
+    if (threadIdx.x == 0) parts(reduction)[tile_] = part;
+  }
+
+  /// A row has no more pieces than a block has threads.
+  template <class Reduction>
+  TOLVA_DEVICE void add_parts(int reduction, Reduction& total) const {
+    const bool counts = threadIdx.x < arguments_.pieces;
+    total.add(counts, parts(reduction)[tile_ - piece_ + (counts ? threadIdx.x : 0)]);
+  }
 
   TOLVA_DEVICE Values* scratch(int row) const {
     const int64 slab = int64{blockIdx.x} * Shape::scratch_rows + row;
@@ -207,7 +229,14 @@ class RowPosition {
 
  private:
   TOLVA_DEVICE static int member() { return threadIdx.x % team; }
-  TOLVA_DEVICE static int64 column(int p) { return (int64{p} * team + member()) * lanes; }
+  TOLVA_DEVICE int64 column(int p) const {
+    return (int64{p} * team + member()) * lanes + (Shape::in_pieces ? piece_ * arguments_.piece_length : 0);
+  }
+
+  TOLVA_DEVICE Real* parts(int reduction) const {
+    return static_cast<Real*>(arguments_.ports[Shape::ports].data) + arguments_.parts +
+           reduction * arguments_.tiles;
+  }
 
   TOLVA_DEVICE static Values* waiting(int group, int step) {
     // One more team's worth puts the steps that a warp sums at once in different banks.
@@ -224,6 +253,7 @@ class RowPosition {
 
   const RowArguments<Shape>& arguments_;
   uint64 tile_;
+  int64 piece_ = 0;
   bool is_active_;
   int64 offsets_[Shape::layouts];
 };

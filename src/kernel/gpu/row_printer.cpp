@@ -51,11 +51,9 @@ class RowPrinter {
         variant_(variant),
         values_(graph_.size()),
         sources_(graph_.size()),
-        levels_(graph_.size()) {
+        levels_(find_levels(graph_)) {
     for (Id id = 0; id < graph_.size(); ++id) {
       values_[id] = graph_.is_constant(id) ? literal(graph_[id].value) : variable(id);
-      for (const Id operand : graph_[id].operands()) levels_[id] = std::max(levels_[id], levels_[operand]);
-      if (is_reduction(graph_[id].op)) ++levels_[id];
     }
     for_ports(Role::scalar,
               [&](std::size_t port, Id id) { values_[id] = fill("at.scalar($0)", {to_string(port)}); });
@@ -163,8 +161,10 @@ class RowPrinter {
   std::string sweeps(const Results& results) const {
     const std::vector<bool> needed = needs_of(results.nodes, true);
     std::string text;
+    int slot = 0;
     for (int level = 1; level <= std::ranges::max(levels_); ++level) {
       Results terms;
+      std::string parts;
       std::string totals;
       for (Id id = 0; id < graph_.size(); ++id) {
         const Node& node = graph_[id];
@@ -173,9 +173,18 @@ class RowPrinter {
         text += fill("    Row$0<Shape> r$1;\n", {kind, to_string(id)});
         terms.nodes.push_back(node.in[0]);
         terms.each += fill("        r$0.add(at.has(p), $1);\n", {to_string(id), values_[node.in[0]]});
+        const std::string place = to_string(slot++);
+        parts += fill("    at.leave_part($1, r$0.result());\n", {to_string(id), place});
+        if (variant_.in_pieces) totals += fill("    at.add_parts($1, r$0);\n", {to_string(id), place});
         totals += fill("    const Real v$0 = r$0.result();\n", {to_string(id)});
       }
-      text += sweep(terms) + totals;
+      if (variant_.in_pieces && !parts.empty()) {
+        text += fill("    if (at.sweep() == $0) {\n$1$2    return;\n    }\n",
+                     {to_string(level), sweep(terms), parts});
+      } else {
+        text += sweep(terms);
+      }
+      text += totals;
     }
     return text + sweep(results);
   }
@@ -218,10 +227,10 @@ class RowPrinter {
            fill(
                "  static constexpr int chunk = $0, checkpoint_interval = $1;\n"
                "  static constexpr int groups = $2, group_steps = $3, scratch_rows = $4;\n"
-               "  static constexpr bool backward = $5, ragged = $6, compensated = $7;\n",
+               "  static constexpr bool backward = $5, ragged = $6, compensated = $7, in_pieces = $8;\n",
                {to_string(v.chunk), to_string(checkpoint_interval), to_string(groups),
                 to_string(v.group_steps), to_string(v.scratch_rows), flag(loop_.backward), flag(v.ragged),
-                flag(v.compensated)});
+                flag(v.compensated), flag(v.in_pieces)});
   }
 
   std::string start() const {
@@ -321,7 +330,7 @@ class RowPrinter {
   const RowVariant& variant_;
   std::vector<std::string> values_;   ///< How lane i of pack p of each node is written.
   std::vector<std::string> sources_;  ///< The Source of each node that is read from a tensor.
-  std::vector<int> levels_;           ///< The longest chain of reductions that ends in each node.
+  std::vector<int> levels_;
 };
 
 }  // namespace

@@ -50,8 +50,18 @@ struct HeldRegisters {
 }  // namespace
 
 void RowVariant::add_to(CacheKey& key) const {
-  key.add(in_double, outer_rank, lanes, team, compensated, packs, ragged, block, chunk, group_steps);
+  key.add(in_double, outer_rank, lanes, team, compensated, packs, in_pieces, ragged, block, chunk,
+          group_steps);
   for (const Variant::Tensor& tensor : tensors) key.add(tensor.dtype, tensor.access, tensor.layout);
+}
+
+std::vector<int> find_levels(const Graph& graph) {
+  std::vector<int> levels(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].operands()) levels[id] = std::max(levels[id], levels[operand]);
+    if (is_reduction(graph[id].op)) ++levels[id];
+  }
+  return levels;
 }
 
 RowVariant choose_row_variant(const ScheduledLoop& schedule, const Pass& pass) {
@@ -65,7 +75,8 @@ RowVariant choose_row_variant(const ScheduledLoop& schedule, const Pass& pass) {
   const std::int64_t packs = ceil_div(length, variant.team * variant.lanes);
   const std::int64_t elements = packs * variant.lanes;
   variant.compensated = elements > most_plain_terms;
-  variant.ragged = elements * variant.team != length;
+  variant.in_pieces = pass.in_pieces;
+  variant.ragged = pass.in_pieces || elements * variant.team != length;
   variant.block =
       pass.row_group > 0 ? pass.row_group * variant.team : std::max(variant.team, least_row_block);
 

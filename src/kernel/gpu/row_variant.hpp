@@ -19,6 +19,8 @@ struct RowVariant {
 
   /// The packs of a thread if they stay in registers. With 0, each reduction reads the row again.
   int packs = 0;
+  /// A block has a piece of a row, and each level of reductions takes a launch before that of the results.
+  bool in_pieces = false;
   bool ragged = false;  ///< Some members lack their last pack.
   int block = 1;
   int chunk = 1;  ///< The steps whose loads are issued together.
@@ -31,6 +33,9 @@ struct RowVariant {
 
   void add_to(CacheKey& key) const;
 };
+
+/// For each node, the longest chain of reductions that ends in it.
+std::vector<int> find_levels(const Graph& graph);
 
 RowVariant choose_row_variant(const ScheduledLoop& schedule, const Pass& pass);
 
