@@ -19,6 +19,8 @@ ROW_LENGTHS = [128, 1024, 4096, 16384]
 GPU_SCANS = [(4, 1024, 1536, 16), (8, 2048, 1536, 16)]
 CPU_SCANS = [(2, 256, 1536, 16)]
 TOLERANCE = 1e-5
+#: A state that decays slowly gathers the rounding of hundreds of steps.
+SCAN_TOLERANCE = 1e-4
 
 Function = Callable[..., Array]
 
@@ -146,10 +148,12 @@ def _selective_scan(bench: Bench) -> None:
             roofline=bench.roofline(8 * x.nbytes),
             # The gradient of A is a sum over the batch.
             error=_largest_error(bench, [array[:1] for array in ours()[:-1]], expected[:-1]),
-            tolerance=TOLERANCE,
+            tolerance=SCAN_TOLERANCE,
         )
-        _note_replay(bench, row, {"tolva": ours, "forward": functools.partial(selective, *arguments)})
+        _note_replay(bench, row, {"tolva": ours})
         if bench.is_gpu:
+            forward = bench.clock.time_graph(functools.partial(selective, *arguments))
+            row.notes["forward, by replay"] = format_seconds(forward)
             row.notes["added memory"] = f"{_added_bytes(bench, ours) / 2**20:.0f} MiB"
         bench.add(row)
 

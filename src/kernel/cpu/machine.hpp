@@ -209,6 +209,11 @@ class Machine {
 
   void perform(std::span<const Instruction> instructions) {
     if (!has_rows_) return simd_.execute(instructions, registers_.data(), blocks_, nullptr);
+    perform_on_rows(instructions);
+  }
+
+  /// Out of line, like store_groups(), so that it costs other loops nothing.
+  [[gnu::noinline]] void perform_on_rows(std::span<const Instruction> instructions) {
     for (const Instruction& instruction : instructions) {
       if (is_row_operation(instruction.op)) {
         perform_across(instruction);
@@ -287,6 +292,14 @@ class Machine {
                      static_cast<double>(counts_down_ ? pass_.steps - 1 - time : time));
   }
 
+  [[gnu::noinline]] void store_groups(std::int64_t time) {
+    for (const auto [id, sums, time_stride] : groups_) {
+      const std::int64_t offset = time * time_stride + tile_.index * tile_.columns;
+      simd_.sum({1, tile_.rows * tile_.columns, tile_.columns}, registers_[id],
+                sums + offset * simd_.item_bytes, 0, tile_.columns);
+    }
+  }
+
   void step(std::int64_t time) {
     poll(step_work_);
     set_clock(time);
@@ -300,11 +313,7 @@ class Machine {
     for (const Channel& channel : channels(Role::store)) {
       if (!channel.is_direct() && (!channel.is_narrow || tile_.first_column == 0)) write(channel, time);
     }
-    for (const auto [id, sums, time_stride] : groups_) {
-      const std::int64_t offset = time * time_stride + tile_.index * tile_.columns;
-      simd_.sum({1, tile_.rows * tile_.columns, tile_.columns}, registers_[id],
-                sums + offset * simd_.item_bytes, 0, tile_.columns);
-    }
+    if (!groups_.empty()) store_groups(time);
     for (const auto [present, next] : code_.carries) std::swap(registers_[present], registers_[next]);
   }
 
