@@ -50,6 +50,16 @@ def test_torch_conjugate_views_in_tiles(torch, torch_device, rng):
     np.testing.assert_allclose(dense(t.with_data(t.data.grad.cpu().numpy())), matrix.grad, atol=1e-12)
 
 
+@pytest.mark.parametrize("scale", [0, 1e-300, 1e-150, 1, 1e150, 1e300])
+def test_the_gradient_of_the_norm_over_the_whole_range(torch, scale):
+    direction = torch.tensor([0.6, 0.8j], dtype=torch.complex128)
+    data = (scale * direction).requires_grad_()
+    norm = blocks.tensor({(0,): data}).norm()
+    torch.testing.assert_close(torch.autograd.grad(norm, data, retain_graph=True)[0], direction * (scale > 0))
+    if 1e-150 <= scale <= 1e150:
+        torch.testing.assert_close(torch.autograd.grad(norm**2, data)[0] / scale, 2 * direction)
+
+
 def test_gradients_on_each_device(device_backend, rng):
     """The stand-in has no framework, so this applies the derivative's Op itself."""
     host = random_tensor(rng, [{0: 14, 1: 3}] * 2, "complex128", 1)

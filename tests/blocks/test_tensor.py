@@ -69,8 +69,16 @@ def test_multiples_and_pickles(name, rng):
     np.testing.assert_array_equal(dense(result, backend), -0.5j * dense(host).conj())
 
 
-def test_the_norm_of_large_float32_values():
-    assert blocks.tensor({(0,): np.full(4, 1e30, np.float32)}).norm() == np.float32(2e30)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_the_norm_over_the_whole_range(device_backend, dtype):
+    info, values = np.finfo(dtype), np.array([3, 4j if "complex" in dtype else 4, 0], dtype)
+    exponents = [info.minexp - info.nmant, *range(info.minexp, info.maxexp, 50), info.maxexp - 3]
+    for scale in [0, *(2.0**n for n in exponents)]:
+        t = moved(blocks.tensor({(0,): values * info.dtype.type(scale)}), device_backend)
+        assert device_backend.numpy(t.norm()) == 5 * scale
+    for special in (np.inf, np.nan):
+        t = moved(blocks.tensor({(0,): np.array([1, special], dtype)}), device_backend)
+        np.testing.assert_equal(device_backend.numpy(t.norm()), special)
 
 
 def test_a_later_pickle_is_refused():

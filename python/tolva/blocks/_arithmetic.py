@@ -2,13 +2,18 @@
 
 import functools
 import math
+import sys
 
-from tolva._arrays.dtypes import COMPLEX, KINDS
 from tolva._core import Op
 from tolva.blocks._graph import Graph, copy_op
 from tolva.blocks._structure import Structure, dense_places, merged_sections
 
 _REAL_TYPES = {"complex64": "float32", "complex128": "float64"}
+#: The gradient at zero is zero, as in torch.
+_ROOT = "x == 0 ? 0 : sqrt(x)"
+#: From the plain sum of squares, a power of two that brings it into range. Gradients are divided by it, so it
+#: is mild wherever the squared norm is a number.
+_SCALE = f"x > {sys.float_info.max} ? {2.0**-600} : x == 0 ? {2.0**600} : x < 1e-280 ? {2.0**100} : 1"
 
 
 @functools.lru_cache(maxsize=64)
@@ -23,15 +28,26 @@ def dense_op(structure: Structure, dtype: str) -> Op:
 
 @functools.cache
 def norm_op(dtype: str) -> Op:
-    """Squares are summed in double precision, where those of the narrower types cannot overflow."""
-    graph = Graph(1)
-    is_complex = KINDS[dtype] == COMPLEX
-    wide = graph.cast(0, dtype, "complex128" if is_complex else "float64")
-    square = graph.call(Op("einsum", equation="i,i->"), graph.call(Op("conj"), wide), wide)
-    if is_complex:
-        square = graph.call(Op("component"), square)
-    root = graph.call(Op("elementwise", source="y = sqrt(x);", inputs=["x"], outputs=["y"]), square)
-    return graph.op(graph.cast(root, "float64", _REAL_TYPES.get(dtype, dtype)))
+    """Squares are summed in double precision, where only those of its own values need scaling."""
+    graph, real = Graph(1), _REAL_TYPES.get(dtype, dtype)
+
+    def formula(source: str, **values: int) -> int:
+        op = Op("elementwise", source=f"y = {source};", inputs=list(values), outputs=["y"])
+        return graph.call(op, *values.values())
+
+    def sum_of_squares(parts: list[int]) -> int:
+        sums = [graph.call(Op("einsum", equation="i,i->"), part, part) for part in parts]
+        return graph.call(Op("add"), *sums) if len(sums) > 1 else sums[0]
+
+    parts = [0]
+    if real != dtype:
+        parts = [graph.call(Op("component", imaginary=imaginary), 0) for imaginary in (False, True)]
+    parts = [graph.cast(part, real, "float64") for part in parts]
+    if real != "float64":
+        return graph.op(graph.cast(formula(_ROOT, x=sum_of_squares(parts)), "float64", real))
+    scale = formula(_SCALE, x=graph.call(Op("stop_gradient"), sum_of_squares(parts)))
+    square = sum_of_squares([formula("x * scale", x=part, scale=scale) for part in parts])
+    return graph.op(formula(f"({_ROOT}) / scale", x=square, scale=scale))
 
 
 @functools.lru_cache(maxsize=256)
