@@ -88,10 +88,18 @@ def test_truncation(rng, max_rank, cutoff, scale):
 
 def test_zeros_ties_and_tiny_values():
     t = blocks.tensor({(i, i): [[value]] for i, value in enumerate([0.0, 1.0, 1.0, 1e-200])})
-    assert list(blocks.svd(t, 1)[1].blocks) == [(1,), (2,), (3,)]
+    assert blocks.svd(t, 1)[1].data.tolist() == [0, 1, 1, 1e-200]
+    assert list(blocks.svd(t, 1, max_rank=3)[1].blocks) == [(1,), (2,), (3,)]
     assert list(blocks.svd(t, 1, max_rank=1)[1].blocks) == [(1,)]
-    u, s, vh, discarded = blocks.svd(0 * t, 1)
+    u, s, vh, discarded = blocks.svd(0 * t, 1, cutoff=1e-9)
     assert (u.shape, s.shape, vh.shape, discarded) == ((4, 0), (0,), (0, 4), 0)
+
+
+@pytest.mark.parametrize("integer", [np.uint64, np.uint8, np.int8])
+def test_max_rank_of_any_integer_type(integer):
+    t = blocks.tensor({(0, 0): np.eye(3), (1, 1): np.eye(127)})
+    assert blocks.svd(t, 1, integer(2))[1].shape == (2,)
+    assert blocks.svd(blocks.tensor({(0, 0): np.eye(3)}), 1, integer(9))[1].shape == (3,)
 
 
 def test_a_nan_is_not_cut():

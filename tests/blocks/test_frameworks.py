@@ -150,6 +150,17 @@ def test_jax_decompositions(jax_backend, rng):
         jax.jit(lambda t: blocks.svd(t, 1, 3))(t)
 
 
+def test_jax_keeps_zero_singular_values_with_and_without_jit(jax_backend):
+    jax, t = jax_backend.jax, moved(blocks.tensor({(0, 0): [[2.0]], (1, 1): [[0.0]]}), jax_backend)
+
+    def rebuilt(t):
+        return tolva.einsum("ak,k,kb->", *blocks.svd(t, 1)[:3])
+
+    for wrap in (jax.jit, lambda f: f):
+        assert wrap(lambda t: blocks.svd(t, 1)[1])(t).data.tolist() == [2, 0]
+        np.testing.assert_allclose(wrap(jax.grad(rebuilt))(t).data, [1, 1])
+
+
 def test_tensorflow(rng):
     tf = pytest.importorskip("tensorflow")
     host = grouped(rng)

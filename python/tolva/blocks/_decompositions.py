@@ -32,7 +32,7 @@ def svd(
         t: A block tensor.
         left: How many of its first modes are the rows.
         max_rank: The most values to keep.
-        cutoff: The share of the squared norm that may be cut. With 0, only zeros are.
+        cutoff: The share of the squared norm that may be cut. With 0, only `max_rank` cuts.
         name: A function from a group's first row key to the name of its section in the new mode. By default
             the groups are numbered from 0 in the order of those keys.
 
@@ -46,13 +46,13 @@ def svd(
         raise ValueError(f"svd: cutoff must be a number from 0 to 1, but is {cutoff!r}")
     grouping, names, flat = _decompose("svd", t, left, name)
     counts, discarded = grouping.ranks, 0.0
-    values = t._library("svd").known_values(flat[1])
-    if values is not None:
-        counts, discarded = _truncate(grouping, values, max_rank, cutoff)
-    elif cutoff > 0 or (max_rank is not None and max_rank < sum(counts)):
-        raise TypeError(
-            "svd: with max_rank or cutoff the shapes depend on the values, so it cannot be traced"
-        )
+    excess = 0 if max_rank is None else max(sum(counts) - int(max_rank), 0)
+    if excess or cutoff > 0:
+        if (values := t._library("svd").known_values(flat[1])) is None:
+            raise TypeError(
+                "svd: with max_rank or cutoff the shapes depend on the values, so it cannot be traced"
+            )
+        counts, discarded = _truncate(grouping, values, excess, float(cutoff))
     u, s, vh = _factors("svd", t, grouping, names, counts, flat)
     return u, s, vh, discarded
 
@@ -111,25 +111,21 @@ def _decomposition_op(
     return grouping, graph.op(*range(first, first + count))
 
 
-def _truncate(
-    grouping: Grouping, values: np.ndarray, max_rank: int | None, cutoff: float
-) -> tuple[list[int], float]:
-    """How many values each group keeps, and the share that is cut. Ties go to the earlier group."""
+def _truncate(grouping: Grouping, values: np.ndarray, cut: int, cutoff: float) -> tuple[list[int], float]:
+    """Cuts `cut` values or more. Gives how many each group keeps, and the share that is cut."""
     owners = np.empty(len(values), np.intp)
     for number, start in grouping.value_starts.items():
         owners[start : start + grouping.ranks[number]] = number
-    order = np.lexsort((-owners, values))  # A NaN counts as the largest, so it is never cut silently.
+    # Ties go to the earlier group. A NaN counts as the largest, so it is never cut silently.
+    order = np.lexsort((-owners, values))
     ascending = values[order].astype(np.float64)
-    cut = int(np.count_nonzero(ascending == 0))
     shares = np.zeros(len(values))
-    if cut < len(values):
+    if ascending.any():
         with np.errstate(invalid="ignore", under="ignore"):
             shares = np.cumsum((ascending / ascending[-1]) ** 2)
             shares /= shares[-1]
     if cutoff > 0:
         cut = max(cut, int(np.count_nonzero(shares <= cutoff)))
-    if max_rank is not None:
-        cut = max(cut, len(values) - max_rank)
     counts = np.bincount(owners[order[cut:]], minlength=len(grouping.ranks))
     return counts.tolist(), float(shares[cut - 1]) if cut else 0.0
 
