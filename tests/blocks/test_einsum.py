@@ -78,6 +78,22 @@ def test_half_types_are_summed_in_float32(device_backend, rng, dtype):
     check(device_backend, "ab,bc,cd->ad", operands_for(rng, "ab,bc,cd->ad", dtype, extents=(3, 9)), dtype)
 
 
+def test_only_the_result_is_rounded_to_float16(backend):
+    def filled(value, dtype="float16"):
+        return moved(blocks.tensor({(0,): np.full(4, value, dtype)}), backend)
+
+    large, small = filled(2.0**10), filled(2.0**-14)
+    for result, expected in [
+        (tolva.einsum("a,a->", large, large, alpha=2.0**-20), 4),
+        (tolva.einsum("a,a->", small, small, alpha=2.0**28), 4),
+        (tolva.einsum("a,->", small, 2.0**20), 256),
+        (tolva.einsum("a,->", large, 2.0**-30), 2.0**-18),
+        (tolva.einsum("a,a->", large, filled(2.0**-30, "float32"), dtype="float16"), 2.0**-18),
+    ]:
+        assert not isinstance(result, np.generic)
+        np.testing.assert_array_equal(backend.numpy(result), np.float16(expected), strict=True)
+
+
 def test_every_library(backend, rng):
     t, u = operands_for(rng, "abc,cd->", extents=(2, 3))
     check(backend, "abc,cd->abd", [t, u])

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tolva._arrays import Array, library_of
+from tolva._arrays import Array, gather
 from tolva._arrays.dtypes import FLOATING, KINDS
 from tolva._arrays.tracing import outside_graphs
 from tolva._core import einsum as native
-from tolva._einsum.apply import einsum_op
+from tolva._einsum.apply import ZERO, contract, einsum_op
 from tolva._einsum.dtypes import gather_operands
 from tolva._einsum.equation import Equation
+from tolva._einsum.mixed import Mixed
 from tolva._einsum.optimizers import is_optimizer, with_order_of
 from tolva._einsum.options import Options, check_number, check_options
 from tolva.blocks._contraction import Contraction, plan_contraction
@@ -107,12 +108,11 @@ def find_contraction(equation: Equation, signature: Signature, options: Options)
 
 
 def run_contraction(contraction: Contraction, arrays: Sequence[Array], alpha: Any) -> Any:
-    result = apply("einsum", contraction.op, *arrays)[0]
-    if (alpha := check_number("alpha", alpha)) != 1:
-        library = library_of(result)
-        if type(alpha) is complex and library and KINDS[dtype := library.dtype(result)] == FLOATING:
-            raise TypeError(f"einsum: alpha is {alpha}, but the result's type is {dtype}")
-        result = result * alpha
+    if (alpha := check_number("alpha", alpha)) == 1:
+        result = apply("einsum", contraction.op, *arrays)[0]
+    else:
+        call = gather("einsum", apply("einsum", contraction.unrounded, *arrays))
+        result = contract(Mixed(call, {}, None), "...->...", Options(dtype=contraction.dtype), alpha, ZERO)
     return result if contraction.structure is None else Tensor(contraction.structure, result)
 
 

@@ -24,6 +24,9 @@ class StepSummary(NamedTuple):
 
 class Contraction(NamedTuple):
     op: Op
+    #: The same, but it leaves the result of a half type in float32.
+    unrounded: Op
+    dtype: str
     #: None if no label is left, and the result is an array.
     structure: Structure | None
     path: list[tuple[int, ...]]
@@ -74,17 +77,19 @@ def plan_contraction(
     graph, wide = Graph(len(terms)), working_type(dtype)
     values = {}
     for index, outline in enumerate(outlines):
-        # The operands are rounded to `dtype` first, as in a dense contraction.
-        value = graph.cast(graph.cast(index, types[index], dtype), dtype, wide)
+        value = graph.cast(index, types[index], wide)
         values[1 << index] = (
             value if isinstance(outline, Structure) else graph.reshape(value, math.prod(outline))
         )
     for factors, product, meetings in steps:
         op = product_op([sides[members] for members in (*factors, product)], meetings)
         values[product] = graph.call(op, *(values[factor] for factor in factors))
-    value = graph.cast(values[result], wide, dtype)
+    value = values[result] if output else graph.reshape(values[result])
+    unrounded = graph.op(value)
     return Contraction(
-        graph.op(value if output else graph.reshape(value)),
+        unrounded if dtype == wide else graph.op(graph.cast(value, wide, dtype)),
+        unrounded,
+        dtype,
         structure if output else None,
         path_of(splits, len(terms)),
         [_summary(step, nodes) for step in steps],
