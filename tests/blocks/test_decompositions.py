@@ -113,5 +113,7 @@ def test_bad_arguments(rng):
     for option in [{"left": 4}, {"left": 1.0}, {"max_rank": -1}, {"max_rank": 2.5}, {"cutoff": np.nan}]:
         with pytest.raises(ValueError, match=f"svd: {next(iter(option))} must be"):
             blocks.svd(t, **option)
+    with pytest.raises(TypeError, match=r"qr: a name must be hashable, but that for row \(0, 0\)"):
+        blocks.qr(t, name=list)
     with pytest.raises(TypeError, match="qr: t must be a block tensor"):
         blocks.qr(np.eye(2))

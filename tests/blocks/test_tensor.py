@@ -1,8 +1,10 @@
+import collections
 import pickle
 
 import numpy as np
 import pytest
 
+import tolva
 from backends import get_backend, parameters
 from block_cases import dense, moved, random_blocks, random_sections, random_tensor
 from tolva import blocks
@@ -81,6 +83,25 @@ def test_the_norm_over_the_whole_range(device_backend, dtype):
         np.testing.assert_equal(device_backend.numpy(t.norm()), special)
 
 
+def test_equal_names_of_other_types_stay_what_they_are():
+    charge = collections.namedtuple("charge", "n")
+    for name in [1, 1.0, True, np.int8(1), (1,), (1.0,), charge(1)]:
+        t = blocks.tensor({(name, name): ONE})
+        other = blocks.tensor({(0, 0): ONE})
+        for result in [
+            tolva.einsum("ab,bc", t, t),
+            t + t,
+            blocks.qr(t, 1)[0],
+            blocks.svd(other, 1, name=lambda _, name=name: name)[1],
+        ]:
+            assert repr(next(iter(result.blocks))[0]) == repr(next(iter(result.sections[0]))) == repr(name)
+
+
+def test_a_plan_takes_numpy_integers_for_python_integers():
+    t, u = (blocks.tensor({(name,): np.ones(2)}) for name in (1, np.int64(1)))
+    assert tolva.plan("a->", t)(u) == 2
+
+
 def test_a_later_pickle_is_refused():
     with pytest.raises(ValueError, match="reads format 1, but the pickle has 2"):
         blocks.Tensor.__new__(blocks.Tensor).__setstate__({"format": 2})
@@ -101,6 +122,8 @@ ONE = np.ones((1, 1))
         ),
         ([{(0, 0): ONE}, [{0: 2}, {}]], ValueError, r"1 in block \(0, 0\) but 2 in sections"),
         ([{(0, 0): ONE}, [{1: -1}, {}]], ValueError, "section 1 of mode 0 must be an integer of 0 or more"),
+        ([{}, [{0: np.ones(2, int)}]], ValueError, "section 0 of mode 0 must be an integer of 0 or more"),
+        ([{}, [{0: 2**63}]], ValueError, "section 0 of mode 0 must be an integer of 0 or more"),
         ([{(0, 0): ONE, ("a", 0): ONE}], TypeError, "sections of mode 0 must sort"),
         ([{(0, 0): ONE, (np.nan, 0): ONE}], TypeError, "sections of mode 0 must sort"),
         ([{0: np.ones(1)}], TypeError, "a key must be a tuple"),

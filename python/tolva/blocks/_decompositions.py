@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,9 @@ def _decompose(
     first_rows = [next(iter(group.rows)) for group in grouping.groups]
     names: dict[Any, int] = {}
     for number, row in enumerate(first_rows):
-        given = name(row) if name else number
+        given = number if name is None else name(row)
+        if not isinstance(given, Hashable):
+            raise TypeError(f"{operation}: a name must be hashable, but that for row {row} is {given!r}")
         if names.setdefault(given, number) != number:
             raise ValueError(
                 f"{operation}: the groups that begin at rows {first_rows[names[given]]} and {row} "
@@ -138,17 +140,20 @@ def _factors(
     counts: Sequence[int],
     flat: Sequence[Array],
 ) -> list[Tensor]:
-    kept = tuple((number, (name, counts[number])) for name, number in names.items() if counts[number])
-    structures, op = _factors_op(grouping, kept, len(flat), t._type(operation))
+    kept = {name: number for name, number in names.items() if counts[number]}
+    bond = Structure([{name: counts[number] for name, number in kept.items()}], ())
+    structures, op = _factors_op(grouping, tuple(kept.values()), bond, len(flat), t._type(operation))
     return list(map(Tensor, structures, apply(operation, op, *flat)))
 
 
 @functools.lru_cache(maxsize=256)
 def _factors_op(
-    grouping: Grouping, kept: tuple[tuple[int, tuple[Any, int]], ...], count: int, dtype: str
+    grouping: Grouping, kept: tuple[int, ...], bond: Structure, count: int, dtype: str
 ) -> tuple[list[Structure], Op]:
+    """`bond` has a section of the new mode for each of the `kept` groups."""
+    sections = dict(zip(kept, bond.sections[0].items(), strict=True))
     makers = [grouping.left_factor, *[grouping.values] * (count - 2), grouping.right_factor]
-    parts = [make(dict(kept)) for make in makers]
+    parts = [make(sections) for make in makers]
     graph = Graph(count)
     outputs = [
         graph.cast(graph.call(op, index), working_type(dtype), dtype) for index, (_, op) in enumerate(parts)

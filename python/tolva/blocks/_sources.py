@@ -1,6 +1,6 @@
 """Block tensors from their blocks."""
 
-import operator
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,12 +53,12 @@ def _read_sections(sections: Any) -> list[Sections]:
         raise TypeError("tensor: sections must be a sequence with a dict from names to extents for each mode")
     for axis, mode in enumerate(sections):
         for name, extent in mode.items():
-            if not hasattr(extent, "__index__") or extent < 0:
+            if not (isinstance(extent, numbers.Integral) and 0 <= int(extent) < 2**63):
                 raise ValueError(
-                    f"tensor: the extent of section {name!r} of mode {axis} must be an integer of 0 or more, "
-                    f"but is {extent!r}"
+                    f"tensor: the extent of section {name!r} of mode {axis} must be an integer of 0 or more "
+                    f"that fits int64, but is {extent!r}"
                 )
-    return [{name: operator.index(extent) for name, extent in mode.items()} for mode in sections]
+    return [{name: int(extent) for name, extent in mode.items()} for mode in sections]
 
 
 def _structure_of(modes: list[Sections], arrays: dict[Key, Array]) -> Structure:

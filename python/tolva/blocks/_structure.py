@@ -7,12 +7,16 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 #: The name of a section for each mode.
 Key: TypeAlias = tuple[Any, ...]
 #: The extents of a mode's sections, by name.
 Sections: TypeAlias = dict[Any, int]
 #: Where a block lies in a flat array: its offset, its extents and, unless it is row-major, its strides.
 Place: TypeAlias = tuple[int, ...]
+
+_PLAIN_TYPES: dict[type, type] = {np.int64: int, np.float64: float, np.str_: str}
 
 
 class Structure:
@@ -30,12 +34,18 @@ class Structure:
     def _hash(self) -> int:
         return hash((self.keys, self.shape, self.size))
 
+    @functools.cached_property
+    def _name_types(self) -> list[Any]:
+        """Names such as 1 and 1.0 are equal, but no cache may give one back for the other."""
+        return [list(map(_type_of, mode)) for mode in self.sections]
+
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, Structure) and self.keys == other.keys and self.sections == other.sections
+            isinstance(other, Structure)
+            and (self.keys, self.sections, self._name_types) == (other.keys, other.sections, other._name_types)
         )
 
     def __repr__(self) -> str:
@@ -44,6 +54,12 @@ class Structure:
     def __reduce__(self) -> tuple[Any, ...]:
         # The hash of a name may differ in the next process.
         return Structure, (self.sections, self.keys)
+
+
+def _type_of(name: Any) -> Any:
+    if isinstance(name, tuple):
+        return type(name), *map(_type_of, name)
+    return _PLAIN_TYPES.get(type(name), type(name))
 
 
 def shape_of(key: Key, sections: Sequence[Sections]) -> tuple[int, ...]:
