@@ -102,6 +102,10 @@ def test_a_plan_takes_numpy_integers_for_python_integers():
     assert tolva.plan("a->", t)(u) == 2
 
 
+def test_negation_keeps_a_complex_infinity():
+    assert (-blocks.tensor({(0,): [complex(np.inf, 1)]})).data.tolist() == [complex(-np.inf, -1)]
+
+
 def test_a_later_pickle_is_refused():
     with pytest.raises(ValueError, match="reads format 1, but the pickle has 2"):
         blocks.Tensor.__new__(blocks.Tensor).__setstate__({"format": 2})

@@ -117,7 +117,7 @@ class Tensor:
         return self._scaled(operator.truediv, divisor)
 
     def __neg__(self) -> "Tensor":
-        return self._scaled(operator.mul, -1)
+        return Tensor(self._structure, -self._data)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise TypeError("a block tensor is not made dense implicitly: use to_dense()")
@@ -172,13 +172,5 @@ class Tensor:
 
     @outside_graphs
     def _scaled(self, operation: Callable[[Any, Any], Array], factor: Any) -> "Tensor":
-        if (
-            factor is None
-            or isinstance(factor, (list, tuple, str, Tensor))
-            or getattr(factor, "shape", ()) != ()
-        ):
-            raise TypeError(
-                f"Tensor: * and / take a number or an array of rank 0, not this {type(factor).__name__}. "
-                "For other products use einsum"
-            )
-        return Tensor(self._structure, scaled(operation, self._data, factor, "Tensor"))
+        data = scaled(operation, self._data, factor, "Tensor", "For other products use einsum")
+        return Tensor(self._structure, data)

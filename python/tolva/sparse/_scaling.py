@@ -8,12 +8,17 @@ from tolva._arrays.dtypes import COMPLEX, KINDS
 from tolva.sparse._pattern import owner_of
 
 
-def scaled(operation: Callable[[Any, Any], Array], data: Array, factor: Any, owner: str = "Matrix") -> Array:
+def scaled(
+    operation: Callable[[Any, Any], Array],
+    data: Array,
+    factor: Any,
+    owner: str = "Matrix",
+    advice: str = "For the matrix product use @",
+) -> Array:
     """`operation` multiplies or divides. `owner` is the class that holds the values."""
     if factor is None or isinstance(factor, (list, tuple, str)) or getattr(factor, "shape", ()) != ():
         raise TypeError(
-            f"Matrix: * and / take a number or an array of rank 0, not this {type(factor).__name__}. "
-            "For the matrix product use @"
+            f"{owner}: * and / take a number or an array of rank 0, not this {type(factor).__name__}. {advice}"
         )
     if is_compiling():
         return operation(data, factor)
