@@ -55,7 +55,7 @@ def gpu_kernels():
     entry = r"^TOLVA_DEVICE void (\w+)\(const \w+Params& \w+\)"
     sparse = [name for path in headers for name in re.findall(entry, path.read_text("utf-8"), re.MULTILINE)]
     return {
-        *(f"einsum_{kind}" for kind in ("stream", "permute", "direct")),
+        *(f"einsum_{kind}" for kind in ("stream", "permute", "direct", "block_tiles", "block_elements")),
         *("tolva_loop", "tolva_rows", "tolva_sum", "matrix_entries"),
         *(
             f"{name}_by_{who}"

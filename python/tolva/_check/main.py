@@ -8,12 +8,13 @@ import numpy as np
 
 import tolva
 from tolva._arrays import Library
-from tolva._check import einsum, kernels, linalg, sparse
+from tolva._check import blocks, einsum, kernels, linalg, sparse
 from tolva._check.trial import Case, MismatchError, Trial, UnavailableError
 from tolva._config import configuration
 
 FAMILIES: dict[str, Callable[[], Iterable[Case]]] = {
     "einsum": einsum.cases,
+    "blocks": blocks.cases,
     "kernels": kernels.cases,
     "linalg": linalg.cases,
     "sparse": sparse.cases,
