@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import re
 import runpy
@@ -5,7 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
+import tolva
+from tolva._bench import Bench, Options
+from tolva._bench import blocks as dmrg
 from tolva._cli import main
 
 
@@ -34,6 +39,18 @@ def test_bench(device, monkeypatch, tmp_path):
     assert (
         main(["bench", "blocks", "--quick", f"--device={device}", f"--json={tmp_path / 'results.json'}"]) == 0
     )
-    (suite,) = json.loads((tmp_path / "results.json").read_text())["suites"]
-    assert suite["rows"][0]["peers"]
-    assert not suite["remarks"]
+    suites = json.loads((tmp_path / "results.json").read_text())["suites"]
+    assert len(suites) == (2 if importlib.util.find_spec("torch") else 1)
+    for suite in suites:
+        assert suite["rows"][0]["peers"]
+        assert not suite["remarks"]
+
+
+@pytest.mark.parametrize("peer", ["symmray", "tenpy"])
+def test_peers_of_the_bench_compute_the_same_product(peer):
+    pytest.importorskip(peer)
+    bench = Bench(Options(peers=[peer]), Console())
+    tensors = dmrg.operands(bench, 16)
+    expected = float(tolva.einsum(f"{','.join(dmrg.TERMS)}->{dmrg.OUTPUT}", *tensors).norm())
+    ways = dmrg.cpu_peers(bench, tensors, dmrg.plan_loop(tensors)[0])
+    assert [way().norm() for way in ways.values()] == pytest.approx([expected] * 2, rel=1e-12)

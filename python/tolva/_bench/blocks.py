@@ -1,15 +1,17 @@
-"""The two-site product of DMRG with U(1) symmetry, beside loops over its blocks."""
+"""The two-site product of DMRG with U(1) symmetry, beside loops over its blocks and other libraries."""
 
 import functools
+import importlib.util
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tolva import blocks, plan
 from tolva._arrays import Array
+from tolva._bench import block_peers, equivariant
 from tolva._bench.harness import Bench
 from tolva._bench.results import Row
 
@@ -89,6 +91,19 @@ def run_loop(module: Any, steps: Sequence[_LoopStep], factors: Sequence[_Blocks]
     return current
 
 
+def cpu_peers(
+    bench: Bench, tensors: Sequence[blocks.Tensor], steps: Sequence[_LoopStep]
+) -> dict[str, Callable[[], Any]]:
+    tensors = [tensor.with_data(bench.numpy(tensor.data)) for tensor in tensors]
+    ways: dict[str, Callable[[], Any]] = {}
+    if bench.peer("numpy"):
+        ways["numpy loop"] = functools.partial(run_loop, np, steps, [dict(t.blocks) for t in tensors])
+    for name, prepare in [("symmray", block_peers.in_symmray), ("tenpy", block_peers.in_tenpy)]:
+        if module := bench.peer(name):
+            ways |= prepare(module, tensors, [axes for axes, _ in steps])
+    return ways
+
+
 def _measure(bench: Bench, case: str, dimension: int) -> None:
     tensors = operands(bench, dimension)
     start = time.perf_counter()
@@ -106,9 +121,13 @@ def _measure(bench: Bench, case: str, dimension: int) -> None:
     if bench.is_gpu and bench.peer("torch"):
         peers["torch loop in a graph"] = bench.clock.time_graph(loop)
         notes["in a graph"] = f"{bench.clock.time_graph(work) * 1e6:.0f} us"
-    elif not bench.is_gpu and bench.peer("numpy"):
-        arrays = [{key: bench.numpy(block) for key, block in factor.items()} for factor in factors]
-        peers = bench.time_peers(case, {"numpy loop": functools.partial(run_loop, np, steps, arrays)})
+    elif not bench.is_gpu:
+        ways = cpu_peers(bench, tensors, steps)
+        peers = bench.time_peers(case, ways)
+        if importlib.util.find_spec("threadpoolctl"):
+            # On small blocks the threads of a BLAS can cost far more than they gain.
+            with importlib.import_module("threadpoolctl").threadpool_limits(1, "blas"):
+                peers = {name: min(best, bench.time(ways[name])) for name, best in peers.items()}
 
     result = work()
     error = bench.relative_error(result.data, blocks.tensor(loop()).data)
@@ -124,3 +143,4 @@ def run(bench: Bench) -> None:
         "blocks-dmrg", "two-site DMRG product with U(1) blocks, float64", cases
     ):
         _measure(bench, case, dimension)
+    equivariant.run(bench)
