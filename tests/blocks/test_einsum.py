@@ -329,3 +329,17 @@ def test_cuda_graphs(torch, rng, is_warm):
         t.data *= 2
         graph.replay()
         assert_contraction(result.with_data(result.data.cpu().numpy()), "ab,bc->ac", [scale * host] * 2)
+
+
+@pytest.mark.gpu
+def test_a_second_stream_finds_the_tables(torch, rng):
+    host = random_tensor(rng, [{0: 47, 1: 5}] * 2, share=1)
+    t, results = host.with_data(torch.from_numpy(host.data).cuda()), []
+    torch.cuda.synchronize()
+    for delay in (10**8, 0):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(delay)
+            results.append(tolva.einsum("ab,bc->ac", t, t))
+    torch.cuda.synchronize()
+    for result in results:
+        assert_contraction(result.with_data(result.data.cpu().numpy()), "ab,bc->ac", [host] * 2)

@@ -1,4 +1,4 @@
-"""Block tensors: products on each kind of job, their gradients, arithmetic and decompositions."""
+"""Block tensors: products on each kind of job, arithmetic and decompositions."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from tolva import blocks, einsum
 from tolva._check.trial import Case, Trial, in_types
 
 #: The equation, the extents of each label's sections, and the types.
-_PRODUCTS = {
+_PRODUCTS: dict[str, tuple[str, dict[str, Sequence[int]], list[str]]] = {
     "matrix products in tiles": (
         "ab,cb->ac",
         {"a": (70, 13), "b": (37, 3, 20), "c": (20, 66)},

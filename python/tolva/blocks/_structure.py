@@ -45,7 +45,8 @@ class Structure:
     def __eq__(self, other: object) -> bool:
         return self is other or (
             isinstance(other, Structure)
-            and (self.keys, self.sections, self._name_types) == (other.keys, other.sections, other._name_types)
+            and (self.keys, self.sections, self._name_types)
+            == (other.keys, other.sections, other._name_types)
         )
 
     def __repr__(self) -> str:

@@ -18,7 +18,8 @@ def scaled(
     """`operation` multiplies or divides. `owner` is the class that holds the values."""
     if factor is None or isinstance(factor, (list, tuple, str)) or getattr(factor, "shape", ()) != ():
         raise TypeError(
-            f"{owner}: * and / take a number or an array of rank 0, not this {type(factor).__name__}. {advice}"
+            f"{owner}: * and / take a number or an array of rank 0, not this {type(factor).__name__}. "
+            f"{advice}"
         )
     if is_compiling():
         return operation(data, factor)
