@@ -19,6 +19,8 @@ MATRIX = sparse.matrix(DENSE)
 SWISH = tolva.elementwise("y = x * sigmoid(beta * x);", "x beta", "y")
 DECAY = tolva.scan("h = a * h + tanh(x); y = h;", "x", "a", "h", "y")
 TOTAL = tolva.scan("h += x;", "x", "", "h", "h", axis=1)
+SOFTMAX = tolva.elementwise("float e = exp(x - amax(x)); y = e / sum(e);", "x", "y")
+ROW_TOTAL = tolva.scan("h += mean(x * x);", "x", "", "h", "h", axis=1)
 
 
 def gram(x):
@@ -53,6 +55,8 @@ CASES = {
     ),
     "tensordot": (lambda x: tolva.tensordot(x, x[0], 1), lambda x: tf.tensordot(x, x[0], 1)),
     "elementwise": (lambda x: SWISH(x, 1.5), lambda x: x * tf.sigmoid(1.5 * x)),
+    "softmax": (SOFTMAX, tf.nn.softmax),
+    "scan of rows": (lambda x: ROW_TOTAL(x)[0], lambda x: tf.cumsum(tf.reduce_mean(x * x, -1, True), 1)),
     "scan": (lambda x: DECAY(x, a=tf.reduce_mean(x, 0))[0], decay),
     "padded scan": (
         lambda x: TOTAL(x, lengths=lengths_from(x))[0],
@@ -106,7 +110,7 @@ def test_values_and_gradients_for_any_batch(rng, name):
     assert "TolvaOp" in {node.type for node in graph.get_operations()}
 
 
-@pytest.mark.parametrize("name", ["chain", "epilogue", "eigh", "logmh", "sparse"])
+@pytest.mark.parametrize("name", ["chain", "epilogue", "softmax", "eigh", "logmh", "sparse"])
 def test_second_derivatives_in_both_modes(rng, name):
     def slope(x):
         return with_gradient(CASES[name][0], x)[1]
@@ -118,6 +122,22 @@ def test_second_derivatives_in_both_modes(rng, name):
         gradient = slope(x)
     assert_allclose(accumulator.jvp(gradient), expected, atol=1e-5)
     assert_allclose(tape.gradient(gradient, x, direction), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [tolva.elementwise("y = sum(x) + b;", "x b", "y"), tolva.scan("y = sum(x) + b;", "x b", "", "", "y")],
+    ids=["elementwise", "scan"],
+)
+def test_a_result_is_as_narrow_as_an_operand_of_unknown_width_turns_out(kernel):
+    """TensorFlow folds a static shape into the graph."""
+
+    @tf.function(input_signature=[tf.TensorSpec([2, None])], autograph=False)
+    def total(b):
+        y = kernel(tf.ones((2, 5)), b)
+        return tf.reduce_sum(y) / tf.cast(tf.size(y), y.dtype)
+
+    assert [float(total(tf.ones((2, width)))) for width in (5, 1)] == [6, 6]
 
 
 def test_a_saved_model_runs_and_has_gradients_in_a_new_process(rng, tmp_path):

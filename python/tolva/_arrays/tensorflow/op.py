@@ -69,13 +69,33 @@ def _trace(op: Op, tensors: Sequence[Array]) -> _Traced:
     return checked(alike[-1])  # Its error is about the extents that are known.
 
 
+def _narrowest(op: Op, tensors: Sequence[Array], specs: list[Spec]) -> list[Spec]:
+    """The results if each unknown extent that may broadcast turns out to be 1."""
+    shapes, results = [list(spec.shape) for spec in specs], op.results(specs)
+    for tensor, shape in zip(tensors, shapes, strict=True):
+        for axis in (axis for axis, extent in enumerate(tensor.shape.as_list()) if extent is None):
+            stand_in, shape[axis] = shape[axis], 1
+            try:
+                results = op.results(_specs(tensors, shapes))
+            except ValueError:
+                shape[axis] = stand_in
+    return results
+
+
 def _static_shapes(op: Op, tensors: Sequence[Array], traced: _Traced) -> Sequence[Any]:
     if traced.shapes is not None:
         return traced.shapes
     if all(tensor.shape.is_fully_defined() for tensor in tensors):
         return [spec.shape for spec in op.results(traced.specs)]
     shapes = result_shapes(op.modes(traced.specs), [tensor.shape.as_list() for tensor in tensors])
-    return [[None if traced.broadcasts and n == 1 else n for n in shape] for shape in shapes]
+    # After a reduction, a kernel's result is as wide as only some of the operands that broadcast.
+    return [
+        [
+            n if n == m and not (traced.broadcasts and n == 1) else None
+            for n, m in zip(shape, spec.shape, strict=True)
+        ]
+        for shape, spec in zip(shapes, _narrowest(op, tensors, traced.specs), strict=True)
+    ]
 
 
 def _runs_on_gpu() -> bool:
