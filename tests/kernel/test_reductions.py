@@ -205,6 +205,20 @@ def test_ties_and_nan_are_as_in_torch(device_backend):
         np.testing.assert_allclose(results, wanted, rtol=1e-15)
 
 
+@pytest.mark.parametrize("length", [17, 5000])
+def test_a_near_tie_loses_no_gradient(device_backend, rng, length):
+    """Whichever elements win, their shares add up to 1, unless the backward pass rounds in two ways."""
+    source = "h = 0.7 * h + x * 1.1; y = amin(0.5 * h * (1 + erf(h / sqrt(2))) / 3 + tanh(h) * x + b);"
+    x = (1 + 2.0**-23 * rng.integers(3, size=(11, 2, length))).astype("float32")
+    for kernel, rest in [
+        (tolva.scan(source, "x b", "", "h", "y"), [0.0]),
+        (tolva.elementwise("float h = x;" + source, "x b", "y"), []),
+    ]:
+        seeds = [np.ones((11, 2, 1), "float32"), *[None] * len(rest)]
+        _, (_, shares) = scan_gradients(kernel, device_backend, [x, 0 * x, *rest], seeds)
+        np.testing.assert_allclose(shares.sum(-1, "float64"), 1, rtol=1e-6)
+
+
 def test_a_long_sum_is_accurate_and_repeats(device_backend, rng):
     x = np.stack([np.full(3_000_001, 0.1), rng.random(3_000_001)]).astype("float32")
     sums = [device_backend.numpy(TOTAL(device_backend.array(rows))) for rows in (x, x, x.T.copy().T, x[:1])]
