@@ -56,9 +56,11 @@ class TOLVA_API Elementwise {
   const std::vector<std::string>& inputs() const;
   const std::vector<std::string>& outputs() const;
 
-  /// The shape that the inputs broadcast to, and that of an output unless a reduction leaves it with the
-  /// extent 1 at its end. No data is read.
+  /// The shape that the inputs broadcast to. No data is read.
   Dims shape(std::span<const Argument> inputs) const;
+
+  /// The shape of one output. It is shape(), unless a reduction leaves it with the extent 1 at its end.
+  Dims output_shape(std::span<const Argument> inputs, std::size_t output) const;
 
   /// `dtype` is the type of the results before they are cast into `outputs`, by default the promoted type of
   /// the tensors in `inputs`. Arithmetic is in float64 if that is float64, and else in float32.
@@ -170,11 +172,15 @@ class TOLVA_API Scan {
 
   const ScanSignature& signature() const;
 
-  /// The shape of an output: that of a state, with time at the signature's `axis`. A reduction may leave a
-  /// step of a result with the extent 1 at its end. No data is read.
+  /// The shape that the steps broadcast to, with time at the signature's `axis`. No data is read.
   Dims shape(const ScanArguments& arguments) const;
 
-  /// The shape of one state's checkpoints: their number, and then the shape of a state.
+  /// The shape of one output, and of one final state. They are shape(), with time and without it, unless a
+  /// reduction leaves a step of that result with the extent 1 at its end.
+  Dims output_shape(const ScanArguments& arguments, std::size_t output) const;
+  Dims state_shape(const ScanArguments& arguments, std::size_t state) const;
+
+  /// The shape of the checkpoints of any one state.
   Dims checkpoint_shape(const ScanArguments& arguments) const;
 
   /// To prepare for backward(), pass for each state a tensor of checkpoint_shape() in the arithmetic's type.

@@ -153,8 +153,12 @@ typedef struct tolva_argument {
 TOLVA_API tolva_status tolva_elementwise_create(const char* source, const char* const* inputs,
                                                 const char* const* outputs, tolva_elementwise** kernel);
 TOLVA_API void tolva_elementwise_destroy(tolva_elementwise* kernel);
+/// The shape that the inputs broadcast to. A reduction may leave an output narrower.
 TOLVA_API tolva_status tolva_elementwise_shape(const tolva_elementwise* kernel, const tolva_argument* inputs,
                                                tolva_shape* shape);
+TOLVA_API tolva_status tolva_elementwise_output_shape(const tolva_elementwise* kernel,
+                                                      const tolva_argument* inputs, size_t output,
+                                                      tolva_shape* shape);
 TOLVA_API tolva_status tolva_elementwise_run(const tolva_elementwise* kernel, const tolva_argument* inputs,
                                              const tolva_tensor* outputs, tolva_dtype dtype,
                                              const tolva_context* context);
@@ -216,8 +220,13 @@ typedef struct tolva_scan_gradients {
 TOLVA_API tolva_status tolva_scan_create(const char* source, const tolva_scan_signature* signature,
                                          tolva_scan** scan);
 TOLVA_API void tolva_scan_destroy(tolva_scan* scan);
+/// The shape that the steps broadcast to, with time. A reduction may leave an output or a state narrower.
 TOLVA_API tolva_status tolva_scan_shape(const tolva_scan* scan, const tolva_scan_arguments* arguments,
                                         tolva_shape* shape);
+TOLVA_API tolva_status tolva_scan_output_shape(const tolva_scan* scan, const tolva_scan_arguments* arguments,
+                                               size_t output, tolva_shape* shape);
+TOLVA_API tolva_status tolva_scan_state_shape(const tolva_scan* scan, const tolva_scan_arguments* arguments,
+                                              size_t state, tolva_shape* shape);
 TOLVA_API tolva_status tolva_scan_checkpoint_shape(const tolva_scan* scan,
                                                    const tolva_scan_arguments* arguments, tolva_shape* shape);
 /// `checkpoints` is null, or to prepare for the backward pass a tensor for each state.

@@ -120,6 +120,14 @@ tolva_status tolva_elementwise_shape(const tolva_elementwise* kernel, const tolv
   });
 }
 
+tolva_status tolva_elementwise_output_shape(const tolva_elementwise* kernel, const tolva_argument* inputs,
+                                            size_t output, tolva_shape* shape) {
+  return guarded("elementwise", [&](const Call& call) {
+    const Elementwise& self = kernel_of(call, kernel);
+    call.write(self.output_shape(arguments_of(call, inputs, self.inputs().size(), "input"), output), shape);
+  });
+}
+
 tolva_status tolva_elementwise_run(const tolva_elementwise* kernel, const tolva_argument* inputs,
                                    const tolva_tensor* outputs, tolva_dtype dtype,
                                    const tolva_context* context) {
@@ -193,6 +201,22 @@ tolva_status tolva_scan_shape(const tolva_scan* scan, const tolva_scan_arguments
   return guarded("scan", [&](const Call& call) {
     const ScanCall loop(call, scan, arguments);
     call.write(loop.scan.shape(loop.arguments), shape);
+  });
+}
+
+tolva_status tolva_scan_output_shape(const tolva_scan* scan, const tolva_scan_arguments* arguments,
+                                     size_t output, tolva_shape* shape) {
+  return guarded("scan", [&](const Call& call) {
+    const ScanCall loop(call, scan, arguments);
+    call.write(loop.scan.output_shape(loop.arguments, output), shape);
+  });
+}
+
+tolva_status tolva_scan_state_shape(const tolva_scan* scan, const tolva_scan_arguments* arguments,
+                                    size_t state, tolva_shape* shape) {
+  return guarded("scan", [&](const Call& call) {
+    const ScanCall loop(call, scan, arguments);
+    call.write(loop.scan.state_shape(loop.arguments, state), shape);
   });
 }
 

@@ -74,6 +74,11 @@ void check_count(std::string_view operation, std::string_view what, std::size_t 
   }
 }
 
+void check_index(std::string_view operation, std::string_view what, std::size_t count, std::size_t index) {
+  if (index >= count)
+    fail<ValueError>(operation, ": the index of ", what, " must be below ", count, " but is ", index);
+}
+
 bool broadcasts_to(std::span<const std::int64_t> shape, std::span<const std::int64_t> whole) {
   return shape.size() <= whole.size() &&
          std::ranges::equal(shape, whole.last(shape.size()),

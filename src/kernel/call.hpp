@@ -76,6 +76,7 @@ constexpr int from_front(int axis, int rank) { return axis < 0 ? axis + rank : a
 
 void check_count(std::string_view operation, std::string_view what, std::size_t expected,
                  std::size_t received);
+void check_index(std::string_view operation, std::string_view what, std::size_t count, std::size_t index);
 
 bool broadcasts_to(std::span<const std::int64_t> shape, std::span<const std::int64_t> whole);
 

@@ -39,10 +39,11 @@ ProgramCall describe_rows(const ElementwiseState& kernel, const Rows& rows, Loop
   return {cached_program(CacheKey().add(kernel.serial, roles, widths, rows.kind()), make), std::move(call)};
 }
 
-/// Starts a derivative: a copy of the kernel with a further input for each of `nodes` that is `given`.
+/// Starts a derivative: a copy of the kernel with a further input for each of `nodes` that is `given`. With
+/// reductions, `as_wide_as` has the width of each node.
 ElementwiseState extend(const ElementwiseState& kernel, const std::vector<Id>& nodes,
-                        const std::vector<std::string>& names, const std::vector<bool>& given,
-                        std::vector<Seed>& seeds) {
+                        const std::vector<Id>& as_wide_as, const std::vector<std::string>& names,
+                        const std::vector<bool>& given, std::vector<Seed>& seeds) {
   check_count(elementwise_name, "flags", nodes.size(), given.size());
   ElementwiseState derived = kernel;
   derived.serial = next_serial();
@@ -50,6 +51,8 @@ ElementwiseState extend(const ElementwiseState& kernel, const std::vector<Id>& n
     if (!given[index]) continue;
     seeds.push_back({nodes[index], {derived.function.graph.argument()}});
     derived.function.arguments.push_back(seeds.back().gradient.value);
+    if (kernel.function.reduces() && as_wide_as[index] != no_node)
+      derived.seeds.emplace_back(derived.inputs.size(), as_wide_as[index]);
     derived.inputs.push_back("d_" + names[index]);
   }
   return derived;
@@ -74,7 +77,8 @@ ElementwiseState backward_of(const ElementwiseState& kernel, const std::vector<b
                              const std::vector<bool>& given) {
   check_count(elementwise_name, "flags", kernel.inputs.size(), wanted.size());
   std::vector<Seed> seeds;
-  ElementwiseState derived = extend(kernel, kernel.function.results, kernel.outputs, given, seeds);
+  ElementwiseState derived =
+      extend(kernel, kernel.function.results, kernel.function.as_wide_as, kernel.outputs, given, seeds);
   Function& function = derived.function;
   auto seed = seeds.begin();
   for (std::size_t index = 0; index < given.size(); ++index) {
@@ -95,7 +99,8 @@ ElementwiseState backward_of(const ElementwiseState& kernel, const std::vector<b
 
 ElementwiseState tangent_of(const ElementwiseState& kernel, const std::vector<bool>& given) {
   std::vector<Seed> seeds;
-  ElementwiseState derived = extend(kernel, kernel.function.arguments, kernel.inputs, given, seeds);
+  ElementwiseState derived =
+      extend(kernel, kernel.function.arguments, kernel.function.arguments, kernel.inputs, given, seeds);
   Function& function = derived.function;
   const std::vector<Gradient> tangents = push_forward(function.graph, seeds, kernel.function.results);
   for (std::size_t index = 0; index < tangents.size(); ++index) {
@@ -120,7 +125,14 @@ std::optional<Rows> find_rows(const ElementwiseState& kernel, const Bindings& in
   if (!kernel.function.reduces()) return {};
   std::vector<bool> wide;
   for (const Binding& input : inputs) wide.push_back(is_wide(input));
-  return Rows(elementwise_name, kernel.function, shape, wide, 0);
+  Rows rows(elementwise_name, kernel.function, shape, wide, 0);
+  for (const auto& [input, model] : kernel.seeds) {
+    if (!wide[input] || rows.wide[model]) continue;
+    fail<ValueError>(elementwise_name, ": ", quote(kernel.inputs[input]),
+                     " must have the extent 1 at its end, like the value that it belongs to, but has shape ",
+                     format_dims(inputs[input].tensor->shape));
+  }
+  return rows;
 }
 
 void check_fusable(std::string_view operation, const ElementwiseState& kernel) {
@@ -192,6 +204,15 @@ const std::vector<std::string>& Elementwise::outputs() const { return state_->ou
 
 Dims Elementwise::shape(std::span<const Argument> inputs) const {
   return check_inputs(*state_, {inputs.begin(), inputs.end()}, false).shape();
+}
+
+Dims Elementwise::output_shape(std::span<const Argument> inputs, std::size_t output) const {
+  check_index(elementwise_name, "an output", state_->outputs.size(), output);
+  const Bindings bindings(inputs.begin(), inputs.end());
+  const Dims whole = check_inputs(*state_, bindings, false).shape();
+  const std::optional<Rows> rows = find_rows(*state_, bindings, whole);
+  const Id model = rows ? state_->function.as_wide_as[output] : no_node;
+  return rows && model != no_node ? rows->shape_of(model, whole) : whole;
 }
 
 void Elementwise::run(std::span<const Argument> inputs, std::span<const TensorView> outputs,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernel/plan.hpp"
@@ -20,6 +21,8 @@ struct ElementwiseState {
   /// The inputs whose types decide that of the arithmetic. A derivative has further ones behind them.
   std::size_t typed_inputs = 0;
   std::uint64_t serial = 0;
+  /// With reductions, each input that is a tangent or a gradient, and the node that it must be no wider than.
+  std::vector<std::pair<std::size_t, Id>> seeds{};
 };
 
 ElementwiseState define_elementwise(std::string_view source, std::vector<std::string> inputs,

@@ -71,6 +71,17 @@ Dims Scan::shape(const ScanArguments& arguments) const {
   return check_arguments(state_for(arguments), arguments, false).shape();
 }
 
+Dims Scan::output_shape(const ScanArguments& arguments, std::size_t output) const {
+  check_index(scan_name, "an output", signature().outputs.size(), output);
+  return check_arguments(state_for(arguments), arguments, false).result_shape(output);
+}
+
+Dims Scan::state_shape(const ScanArguments& arguments, std::size_t state) const {
+  check_index(scan_name, "a state", signature().state.size(), state);
+  return check_arguments(state_for(arguments), arguments, false)
+      .result_shape(signature().outputs.size() + state);
+}
+
 Dims Scan::checkpoint_shape(const ScanArguments& arguments) const {
   return check_arguments(state_for(arguments), arguments, false).checkpoint_shape();
 }

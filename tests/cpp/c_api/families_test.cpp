@@ -152,6 +152,30 @@ TEST(Kernels, Elementwise) {
   EXPECT_NE(text.find("double"), std::string::npos);
 }
 
+TEST(Kernels, ShapesAfterAReduction) {
+  const char *x[] = {"x", nullptr}, *y[] = {"y", nullptr}, *v[] = {"v", nullptr};
+  OwnedKernel kernel;
+  ASSERT_OK(tolva_elementwise_create("y = sum(x);", x, y, &kernel.handle));
+  const Array rows({2, 3}, {1, 2, 3, 4, 5, 6}), wide({2, 3}), sums({2, 1}), last({3});
+  const tolva_argument input{rows};
+  tolva_shape shape;
+  EXPECT_OK(tolva_elementwise_output_shape(kernel, &input, 0, &shape));
+  EXPECT_EQ(extents(shape), sums.shape);
+  EXPECT_EQ(tolva_elementwise_output_shape(kernel, &input, 1, &shape), TOLVA_VALUE_ERROR);
+  EXPECT_EQ(tolva_elementwise_run(kernel, &input, wide, TOLVA_DEFAULT_DTYPE, nullptr), TOLVA_VALUE_ERROR);
+  EXPECT_OK(tolva_elementwise_run(kernel, &input, sums, TOLVA_DEFAULT_DTYPE, nullptr));
+  EXPECT_TRUE(holds(sums, {6, 15}));
+
+  const tolva_scan_signature signature{sizeof signature, x, nullptr, v, y};
+  OwnedScan scan;
+  ASSERT_OK(tolva_scan_create("v += x; y = sum(v);", &signature, &scan.handle));
+  const tolva_scan_arguments arguments{sizeof arguments, rows};
+  EXPECT_OK(tolva_scan_output_shape(scan, &arguments, 0, &shape));
+  EXPECT_EQ(extents(shape), sums.shape);
+  EXPECT_OK(tolva_scan_state_shape(scan, &arguments, 0, &shape));
+  EXPECT_EQ(extents(shape), last.shape);
+}
+
 TEST(Kernels, Scan) {
   const char *x[] = {"x", nullptr}, *c[] = {"c", nullptr}, *v[] = {"v", nullptr};
   const tolva_scan_signature signature{sizeof signature, x, c, v, v, 1};

@@ -135,5 +135,48 @@ TEST(Reductions, WorkOnRowsOfAnyLength) {
   EXPECT_THROW(Elementwise("y = sum(x);", {"x"}, {"y"}).bind(), ValueError);
 }
 
+TEST(Reductions, EachResultHasAShapeOfItsOwn) {
+  const std::vector<float> x = ramp<float>(24, 0, 1);
+  std::array<float, 24> result{};
+  const Elementwise kernel("y = x / sum(x); total = sum(x);", {"x"}, {"y", "total"});
+  const std::array<Argument, 1> inputs = {view(x.data(), {4, 3})};
+  EXPECT_EQ(kernel.output_shape(inputs, 0), (Dims{4, 3}));
+  EXPECT_EQ(kernel.output_shape(inputs, 1), (Dims{4, 1}));
+  EXPECT_THROW(kernel.output_shape(inputs, 2), ValueError);
+  EXPECT_THROW(kernel.run(inputs, std::array{view(result.data(), {4, 3}), view(&result[12], {4, 3})}),
+               ValueError);
+  EXPECT_THROW(kernel.run(inputs, std::array{view(result.data(), {4, 1}), view(&result[12], {4, 1})}),
+               ValueError);
+
+  const Scan scan("h += x; total += sum(h);",
+                  {.inputs = {"x"}, .state = {"h", "total"}, .outputs = {"total"}, .axis = 1});
+  const ScanArguments arguments{.inputs = {view(x.data(), {2, 4, 3})}};
+  EXPECT_EQ(scan.output_shape(arguments, 0), (Dims{2, 4, 1}));
+  EXPECT_EQ(scan.state_shape(arguments, 0), (Dims{2, 3}));
+  EXPECT_EQ(scan.state_shape(arguments, 1), (Dims{2, 1}));
+  EXPECT_THROW(scan.output_shape(arguments, 1), ValueError);
+  EXPECT_THROW(scan.state_shape(arguments, 2), ValueError);
+  EXPECT_THROW(scan.run(arguments, {.outputs = {view(result.data(), {2, 4, 3})}}), ValueError);
+  EXPECT_THROW(scan.backward(arguments, {}, {.outputs = {arguments.inputs[0]}},
+                             {.inputs = {view(result.data(), {2, 4, 3})}}),
+               ValueError);
+}
+
+TEST(Reductions, ASeedIsNoWiderThanItsValue) {
+  const Elementwise kernel("y = sum(x) + a;", {"x", "a"}, {"y"});
+  const std::vector<float> x = ramp<float>(6, 1, 1);
+  const TensorView wide = view(x.data(), {2, 3});
+  const TensorView narrow = view(x.data(), {2, 1});
+  std::array<float, 6> result{};
+  const Elementwise backward = kernel.backward({true, false}, {true});
+  const std::array gradient = {view(result.data(), {2, 3})};
+  backward.run(std::array<Argument, 3>{wide, narrow, narrow}, gradient);
+  EXPECT_EQ(result, (std::array<float, 6>{1, 1, 1, 2, 2, 2}));
+  EXPECT_THROW(backward.run(std::array<Argument, 3>{wide, narrow, wide}, gradient), ValueError);
+  EXPECT_THROW(kernel.tangent({false, true})
+                   .run(std::array<Argument, 3>{wide, narrow, wide}, std::array{view(result.data(), {2, 1})}),
+               ValueError);
+}
+
 }  // namespace
 }  // namespace tolva
