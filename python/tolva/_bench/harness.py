@@ -123,7 +123,7 @@ class Bench:
             # JAX has a stream of its own, which events cannot time.
             own_stream = self.is_gpu and name.startswith("jax")
             try:
-                times[name] = self.clock.time_in_a_row(work, 10) if own_stream else self.time(work)
+                times[name] = self.clock.time_in_a_row(work) if own_stream else self.time(work)
             except Exception as error:  # Peers fail in ways of their own.
                 self.remark(f"{case}: {name} fails: {textwrap.shorten(repr(error), 200)}")
         return times

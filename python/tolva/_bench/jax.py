@@ -43,7 +43,9 @@ def _from_library(jax: Any, array: Array) -> Array:
 
 def _time(bench: Bench, work: Work) -> float:
     """Events cannot time JAX's stream, so calls are queued in a row."""
-    return bench.clock.time_in_a_row(work, _CALLS_IN_A_ROW)
+    return (
+        bench.clock.time_in_a_row(work) if bench.is_gpu else bench.clock.time_in_a_row(work, _CALLS_IN_A_ROW)
+    )
 
 
 def _compare(

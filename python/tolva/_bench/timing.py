@@ -8,6 +8,8 @@ from typing import Any
 Work = Callable[[], Any]
 
 _FLUSH_BYTES = 256 << 20
+#: Starting a queue and waiting for its end take some tenths of a millisecond, which must count for little.
+_QUEUE_SECONDS = 0.025
 
 
 class CpuClock:
@@ -82,6 +84,11 @@ class GpuClock(CpuClock):
         self.synchronize()
         elapsed = cuda.Event.elapsed_time if self._is_torch else cuda.get_elapsed_time
         return [elapsed(start, end) / 1e3 for start, end in pairs]
+
+    def time_in_a_row(self, work: Work, most: int = 2000) -> float:
+        self.once(work)
+        calls = max(2, min(most, int(_QUEUE_SECONDS / self.once(work, 4))))
+        return statistics.median(self.once(work, calls) for _ in range(self.least))
 
     def time_graph(self, work: Work) -> float:
         """The time of the kernels alone, by replaying a CUDA graph. Needs torch."""
