@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from tolva import _core, einsum
-from tolva._arrays import ITEM_SIZES, Array, library_of, numpy_dtype
+from tolva._arrays import Array, library_of, numpy_dtype
 from tolva._bench.report import print_suite
 from tolva._bench.results import Row, Suite
 from tolva._bench.timing import CpuClock, GpuClock, Work
@@ -177,19 +177,20 @@ class Bench:
 
     def flop_rate(self, dtype: str) -> float:
         """Real operations each second in the fastest large matrix product."""
-        on_amx = dtype == "bfloat16" and not self.is_gpu and _core.has_amx()
-        if ITEM_SIZES[dtype] == 2 and not self.is_gpu and not on_amx:
+        if dtype == "float16" and not self.is_gpu:
             dtype = "float32"
         if dtype not in self.ceilings:
             is_complex = dtype.startswith("complex")
             n = (8192 if self.is_gpu else 2048) // (2 if is_complex else 1)
             a, b, c = (self.random((n, n), dtype) for _ in range(3))
             products = [functools.partial(self.xp.matmul, a, b, out=c)]
-            if on_amx:
-                # NumPy has no such product, and torch's may be far from what the processor can do.
-                products = [*products * self.has_torch, functools.partial(einsum, "ik,kj->ij", a, b, out=c)]
-            elif not self.is_gpu:
-                products.append(functools.partial(np.matmul, *map(self.numpy, (a, b, c))))
+            if not self.is_gpu:
+                if dtype != "bfloat16":
+                    products.append(functools.partial(np.matmul, *map(self.numpy, (a, b, c))))
+                elif not (self.has_torch and _core.has_amx()):
+                    products = []  # torch can take minutes, and NumPy has no such product.
+                # On some processors the others are far from what the cores can do.
+                products.append(functools.partial(einsum, "ik,kj->ij", a, b, out=c))
             self.ceilings[dtype] = (8 if is_complex else 2) * n**3 / self._least_time(products)
         return self.ceilings[dtype]
 
