@@ -82,6 +82,10 @@ Loop rewrite(const Loop& source, FunctionRef<Id(Graph&, Id, std::span<const Id>)
   for (Id id = 0; id < source.graph.size(); ++id) {
     if (!needed[id]) continue;
     const Node& node = source.graph[id];
+    if (node.op == Opcode::surrogate) {
+      copies[id] = copies[node.in[0]];  // Its second operand has not been copied.
+      continue;
+    }
     copies[id] = node.op == Opcode::argument   ? loop.graph.argument()
                  : node.op == Opcode::constant ? loop.graph.constant(node.value)
                                                : make(loop.graph, id, copies);
