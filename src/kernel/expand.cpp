@@ -14,7 +14,6 @@ class Expander {
   Id operator()(const Node& node) {
     const auto [a, b, c] = node.in;
     switch (node.op) {
-      case Opcode::surrogate:
       case Opcode::with_slope:
       case Opcode::detach:
       case Opcode::zero_absorbs:

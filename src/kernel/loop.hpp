@@ -61,8 +61,9 @@ struct Loop {
   bool is_narrow(std::size_t port) const { return has_rows() && narrow_ports[port]; }
 };
 
-/// What the results need of `source`, with each operation replaced by `make(graph, id, copies)`. That is a
-/// node of the new graph, in which `copies` has the counterpart of each node before `id`.
+/// What the results need of `source`, without surrogates and with each other operation replaced by
+/// `make(graph, id, copies)`. That is a node of the new graph, in which `copies` has the counterpart of each
+/// node before `id`.
 Loop rewrite(const Loop& source, FunctionRef<Id(Graph&, Id, std::span<const Id>)> make);
 
 /// How often a value changes.

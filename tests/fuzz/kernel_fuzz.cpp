@@ -31,13 +31,15 @@ void with_either_width(std::int64_t whole, Run run) {
   }
 }
 
-void exercise(const tolva::Elementwise& kernel) {
-  std::vector<Argument> inputs(kernel.inputs().size(), view(values.data(), {6}));
-  inputs[1] = 1.5;
+/// `seeds` are the gradients or tangents that follow x and a. Gives the shape of the result.
+tolva::Dims exercise(const tolva::Elementwise& kernel, const std::vector<Argument>& seeds = {}) {
+  std::vector<Argument> inputs = {view(values.data(), {6}), 1.5};
+  inputs.insert(inputs.end(), seeds.begin(), seeds.end());
   std::array<float, 6> result{};
-  with_either_width(
-      6, [&](std::int64_t width) { kernel.run(inputs, std::array{view(result.data(), {width})}); });
+  const tolva::Dims shape = kernel.output_shape(inputs, 0);
+  kernel.run(inputs, std::array{view(result.data(), shape)});
   kernel.source("cuda");
+  return shape;
 }
 
 void exercise(const tolva::Scan& kernel) {
@@ -67,9 +69,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* text, std::size_t size) {
   using Names = std::vector<std::string>;
   const std::string_view source(text, size);
   if (const auto kernel = define<tolva::Elementwise>(source, Names{"x", "a"}, Names{"y"})) {
-    exercise(*kernel);
-    exercise(kernel->backward({true, false}, {true}));
-    exercise(kernel->tangent({true, true}));
+    const tolva::Dims shape = exercise(*kernel);
+    exercise(kernel->backward({true, false}, {true}), {view(values.data(), shape)});
+    exercise(kernel->tangent({true, true}), {view(values.data(), {6}), view(values.data(), {1})});
   }
   if (const auto kernel = define<tolva::Scan>(source, tolva::ScanSignature{{"x"}, {"a"}, {"v"}, {"y"}})) {
     exercise(*kernel);
