@@ -1,10 +1,8 @@
 #include "kernel/gpu/printer.hpp"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
-#include "core/function_ref.hpp"
 #include "gpu/kernel.hpp"
 #include "kernel/gpu/text.hpp"
 
@@ -43,7 +41,7 @@ class KernelPrinter {
       if (loop_.graph.is_constant(id)) values_[id] = literal(loop_.graph[id].value);
       if (has_fixed_divisor(id)) divisors_.insert(loop_.graph[id].in[1]);
     }
-    for_ports(Role::stream,
+    for_ports(loop_, Role::stream,
               [&](std::size_t, Id id) { values_[id] = fill("row.$0.get<Real>(i)", {variable(id)}); });
     if (loop_.clock != no_node) values_[loop_.clock] = "row.clock";
     for (const Carry& state : loop_.replayed) values_[state.node] = "state." + values_[state.node];
@@ -52,7 +50,7 @@ class KernelPrinter {
   std::string print() {
     std::string row;
     std::string state;
-    for_ports(Role::stream, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::stream, [&](std::size_t port, Id id) {
       row += fill("    Stored<$0, Shape::lanes> $1;\n", {type_of(port), variable(id)});
     });
     if (loop_.clock != no_node) row += "    Real clock;\n";
@@ -65,13 +63,6 @@ class KernelPrinter {
   }
 
  private:
-  void for_ports(Role role, FunctionRef<void(std::size_t port, Id node)> visit) const {
-    for (std::size_t port = 0; port < loop_.ports.size(); ++port) {
-      if (loop_.ports[port].role == role && loop_.ports[port].node != no_node)
-        visit(port, loop_.ports[port].node);
-    }
-  }
-
   bool is_uniform(Id id) const { return schedule_.rates[id] == Rate::uniform; }
   std::string lane_of(Id id) const { return is_uniform(id) ? "" : "[i]"; }
   bool is_member(Id id) const {
@@ -90,11 +81,9 @@ class KernelPrinter {
   }
 
   std::string access(std::string_view verb, std::size_t port, std::string_view further) const {
-    constexpr std::array<std::string_view, 3> names = {"packed", "repeated", "strided"};
     const Variant::Tensor& tensor = variant_.tensors[port];
-    return fill("at.$0<$1, Access::$2>($3, $4, $5)",
-                {verb, type_of(port), names[static_cast<int>(tensor.access)], to_string(port),
-                 to_string(tensor.layout), further});
+    return fill("at.$0<$1, Access::$2>($3, $4, $5)", {verb, type_of(port), name(tensor.access),
+                                                      to_string(port), to_string(tensor.layout), further});
   }
 
   std::string compute(Id id) const {
@@ -122,12 +111,8 @@ class KernelPrinter {
                         : "#pragma unroll\n    for (int i = 0; i < Shape::lanes; ++i) {\n" + body + "    }\n";
   }
 
-  static std::string function(std::string_view head, const std::string& body) {
-    return fill("\n  TOLVA_DEVICE $0 {\n$1  }\n", {head, body});
-  }
-
   static std::string guarded_function(std::string_view head, const std::string& body) {
-    return "\n  template <class Guard>" + function(head, body);
+    return "\n  template <class Guard>" + member_function(head, body);
   }
 
   std::string shape() const {
@@ -163,10 +148,10 @@ class KernelPrinter {
     const auto add = [&](Id id, const std::string& statement) {
       (is_uniform(id) ? once : body) += fill(is_uniform(id) ? "    $0;\n" : "      $0;\n", {statement});
     };
-    for_ports(Role::scalar, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::scalar, [&](std::size_t port, Id id) {
       add(id, fill("$0 = at.scalar($1)", {values_[id], to_string(port)}));
     });
-    for_ports(Role::fixed, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::fixed, [&](std::size_t port, Id id) {
       once += fill("    const auto in$0 = $1;\n", {to_string(port), access("load", port, "0")});
       add(id, fill("$0 = in$1.get<Real>(i)", {values_[id], to_string(port)}));
     });
@@ -176,37 +161,36 @@ class KernelPrinter {
     for (const Id id : divisors_) add(id, fill("$0.set($1)", {divisor(id), values_[id]}));
     for (const Carry& carry : loop_.carries) body += assign(values_[carry.node], values_[carry.initial]);
     for (const Carry& total : loop_.totals) body += assign(values_[total.node], values_[total.initial]);
-    return function("void start(At at)", once + each_lane(body));
+    return member_function("void start(At at)", once + each_lane(body));
   }
 
   std::string read() const {
     std::string body = "    Row row;\n";
-    for_ports(Role::stream, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::stream, [&](std::size_t port, Id id) {
       body += fill("    row.$0 = $1;\n", {variable(id), access("load", port, "time")});
     });
-    if (loop_.clock != no_node)
-      body += fill("    row.clock = Real($0);\n", {loop_.counts_down ? "at.steps() - 1 - time" : "time"});
-    return function("Row read(At at, int64 time) const", body + "    return row;\n");
+    if (loop_.clock != no_node) body += fill("    row.clock = Real($0);\n", {clock_of(loop_)});
+    return member_function("Row read(At at, int64 time) const", body + "    return row;\n");
   }
 
   std::string checkpoint() const {
     std::string body;
-    for_ports(Role::checkpoint, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::checkpoint, [&](std::size_t port, Id id) {
       body += fill("    $0;\n", {access("store", port, "index, " + variable(id))});
     });
-    return function("void checkpoint(At at, int64 index) const", body);
+    return member_function("void checkpoint(At at, int64 index) const", body);
   }
 
   std::string restore() const {
     std::string initial;
     std::string loads;
     for (const Carry& state : loop_.replayed) initial += assign(values_[state.node], values_[state.initial]);
-    for_ports(Role::restore, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::restore, [&](std::size_t port, Id id) {
       loads +=
           fill("    if (index >= 0) state.$0 = $1.items;\n", {variable(id), access("load", port, "index")});
     });
-    return function("State restore(At at, int64 index) const",
-                    "    State state;\n" + each_lane(initial) + loads + "    return state;\n");
+    return member_function("State restore(At at, int64 index) const",
+                           "    State state;\n" + each_lane(initial) + loads + "    return state;\n");
   }
 
   std::string advance() const {
@@ -224,14 +208,14 @@ class KernelPrinter {
           fill("      const Real sum$0 = $1 + $2;\n      $2 = op::add_error($1, $2);\n      $1 = sum$0;\n",
                {to_string(total), values_[total], values_[part]});
     }
-    return function("void add_up()", each_lane(body));
+    return member_function("void add_up()", each_lane(body));
   }
 
   std::string step() const {
     std::string results;
     std::string body = locals(schedule_.step);
     std::string stores;
-    for_ports(Role::store, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::store, [&](std::size_t port, Id id) {
       const std::string out = "out" + to_string(port);
       results += fill("    Values $0;\n", {out});
       body += assign(out + "[i]", values_[id]);
@@ -247,12 +231,12 @@ class KernelPrinter {
 
   std::string finish() const {
     std::string body;
-    for_ports(Role::last, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::last, [&](std::size_t port, Id id) {
       body += variant_.tensors[port].access == Access::folded
                   ? fill("    at.fold($0, $1);\n", {to_string(port), variable(id)})
                   : fill("    if (at.is_active()) $0;\n", {access("store", port, "0, " + variable(id))});
     });
-    return function("void finish(At at) const", body);
+    return member_function("void finish(At at) const", body);
   }
 
   const ScheduledLoop& schedule_;

@@ -1,7 +1,6 @@
 #include "kernel/gpu/row_printer.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "gpu/kernel.hpp"
 #include "kernel/gpu/text.hpp"
@@ -55,10 +54,10 @@ class RowPrinter {
     for (Id id = 0; id < graph_.size(); ++id) {
       values_[id] = graph_.is_constant(id) ? literal(graph_[id].value) : variable(id);
     }
-    for_ports(Role::scalar,
+    for_ports(loop_, Role::scalar,
               [&](std::size_t port, Id id) { values_[id] = fill("at.scalar($0)", {to_string(port)}); });
     for (const Role role : {Role::fixed, Role::stream}) {
-      for_ports(role, [&](std::size_t, Id id) {
+      for_ports(loop_, role, [&](std::size_t, Id id) {
         sources_[id] = (role == Role::stream ? "inputs." : "") + variable(id);
         values_[id] = fill("in$0.get<Real>(i)", {to_string(id)});
       });
@@ -91,19 +90,10 @@ class RowPrinter {
     std::string after;   ///< For each pack.
   };
 
-  void for_ports(Role role, FunctionRef<void(std::size_t port, Id node)> visit) const {
-    for (std::size_t port = 0; port < loop_.ports.size(); ++port) {
-      if (loop_.ports[port].role == role && loop_.ports[port].node != no_node)
-        visit(port, loop_.ports[port].node);
-    }
-  }
-
   /// The template arguments that describe a port's tensor.
   std::string tensor(std::size_t port) const {
-    constexpr std::array<std::string_view, 3> names = {"packed", "repeated", "strided"};
     const Variant::Tensor& described = variant_.tensors[port];
-    return fill("$0, Access::$1",
-                {gpu::device_type_name(described.dtype), names[static_cast<int>(described.access)]});
+    return fill("$0, Access::$1", {gpu::device_type_name(described.dtype), name(described.access)});
   }
 
   std::string access(std::string_view verb, std::size_t port, std::string_view further) const {
@@ -113,7 +103,7 @@ class RowPrinter {
 
   std::string sources_of(Role role, std::string_view indent) const {
     std::string text;
-    for_ports(role, [&](std::size_t port, Id id) {
+    for_ports(loop_, role, [&](std::size_t port, Id id) {
       text += fill("$0Source<Shape, $1> $2;\n", {indent, tensor(port), variable(id)});
     });
     return text;
@@ -204,15 +194,11 @@ class RowPrinter {
   /// Stores what some ports hold between steps.
   std::string store_held(Role role, std::string_view time) const {
     Results results;
-    for_ports(role, [&](std::size_t port, Id id) {
+    for_ports(loop_, role, [&](std::size_t port, Id id) {
       results.after +=
           fill("      $0;\n", {access("store", port, fill("$0, p, $1[p]", {time, variable(id)}))});
     });
     return sweep(results);
-  }
-
-  static std::string function(std::string_view head, const std::string& body) {
-    return fill("\n  TOLVA_DEVICE $0 {\n$1  }\n", {head, body});
   }
 
   std::string shape() const {
@@ -235,7 +221,7 @@ class RowPrinter {
 
   std::string start() const {
     std::string body;
-    for_ports(Role::fixed, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::fixed, [&](std::size_t port, Id id) {
       body += fill("    $0 = $1;\n", {variable(id), access("source", port, "0")});
     });
     Results results;
@@ -245,21 +231,21 @@ class RowPrinter {
         body += fill("    $0.place(at, $1);\n", {variable(carry.node), to_string(scratch_row++)});
       add_assignments(results, *list, &Carry::initial, "");
     }
-    return function("void start(At at)", body + sweeps(results));
+    return member_function("void start(At at)", body + sweeps(results));
   }
 
   std::string read() const {
     std::string body = "    Inputs inputs;\n";
-    for_ports(Role::stream, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::stream, [&](std::size_t port, Id id) {
       body += fill("    $0 = $1;\n", {sources_[id], access("source", port, "time")});
     });
-    if (loop_.clock != no_node)
-      body += fill("    inputs.clock = Real($0);\n", {loop_.counts_down ? "at.steps() - 1 - time" : "time"});
-    return function("Inputs read(At at, int64 time) const", body + "    return inputs;\n");
+    if (loop_.clock != no_node) body += fill("    inputs.clock = Real($0);\n", {clock_of(loop_)});
+    return member_function("Inputs read(At at, int64 time) const", body + "    return inputs;\n");
   }
 
   std::string checkpoint() const {
-    return function("void checkpoint(At at, int64 index) const", store_held(Role::checkpoint, "index"));
+    return member_function("void checkpoint(At at, int64 index) const",
+                           store_held(Role::checkpoint, "index"));
   }
 
   std::string place() const {
@@ -268,26 +254,26 @@ class RowPrinter {
       body += fill("    state.$0.place(at, $1 + age);\n",
                    {variable(loop_.replayed[index].node), to_string(index * checkpoint_interval)});
     }
-    return function("void place(At at, int age, State& state) const", body);
+    return member_function("void place(At at, int age, State& state) const", body);
   }
 
   std::string restore() const {
     Results initial;
     add_assignments(initial, loop_.replayed, &Carry::initial, "state.");
     Results loaded;
-    for_ports(Role::restore, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::restore, [&](std::size_t port, Id id) {
       loaded.after +=
           fill("      state.$0[p] = $1.items;\n", {variable(id), access("load", port, "index, p")});
     });
-    return function("void restart(At at, State& state) const", sweeps(initial)) +
-           function("void restore(At at, int64 index, State& state) const", sweep(loaded));
+    return member_function("void restart(At at, State& state) const", sweeps(initial)) +
+           member_function("void restore(At at, int64 index, State& state) const", sweep(loaded));
   }
 
   std::string advance() const {
     Results results;
     add_assignments(results, loop_.replayed, &Carry::next, "next.");
-    return function("void advance(At at, const Inputs& inputs, const State& state, State& next) const",
-                    sweeps(results));
+    return member_function("void advance(At at, const Inputs& inputs, const State& state, State& next) const",
+                           sweeps(results));
   }
 
   std::string add_up() const {
@@ -297,14 +283,14 @@ class RowPrinter {
           "        const Real sum$0 = $1 + $2;\n        $2 = op::add_error($1, $2);\n        $1 = sum$0;\n",
           {to_string(total), values_[total], values_[part]});
     }
-    return function("void add_up(At at)", sweep(results));
+    return member_function("void add_up(At at)", sweep(results));
   }
 
   std::string step() const {
     Results results;
     std::string grouped;
     int groups = 0;
-    for_ports(Role::store, [&](std::size_t port, Id id) {
+    for_ports(loop_, Role::store, [&](std::size_t port, Id id) {
       const std::string out = "out" + to_string(port);
       results.nodes.push_back(id);
       results.before += fill("      Values $0;\n", {out});
@@ -318,12 +304,14 @@ class RowPrinter {
                       {to_string(groups++), to_string(port), to_string(variant_.tensors[port].layout)});
     });
     add_assignments(results, loop_.carries, &Carry::next, "");
-    return function("void step(At at, int64 time, const Inputs& inputs, const State& state)",
-                    sweeps(results)) +
-           function("void sum_groups(At at, int64 time) const", grouped);
+    return member_function("void step(At at, int64 time, const Inputs& inputs, const State& state)",
+                           sweeps(results)) +
+           member_function("void sum_groups(At at, int64 time) const", grouped);
   }
 
-  std::string finish() const { return function("void finish(At at) const", store_held(Role::last, "0")); }
+  std::string finish() const {
+    return member_function("void finish(At at) const", store_held(Role::last, "0"));
+  }
 
   const Loop& loop_;
   const Graph& graph_;

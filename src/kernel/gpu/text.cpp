@@ -60,6 +60,23 @@ std::string literal(double value) {
               {text, text.find_first_of(".e") == std::string::npos ? ".0" : ""});
 }
 
+std::string_view name(Access access) {
+  constexpr std::array<std::string_view, 4> names = {"packed", "repeated", "strided", "folded"};
+  return names[static_cast<std::size_t>(access)];
+}
+
+std::string_view clock_of(const Loop& loop) { return loop.counts_down ? "at.steps() - 1 - time" : "time"; }
+
+std::string member_function(std::string_view head, const std::string& body) {
+  return fill("\n  TOLVA_DEVICE $0 {\n$1  }\n", {head, body});
+}
+
+void for_ports(const Loop& loop, Role role, FunctionRef<void(std::size_t port, Id node)> visit) {
+  for (std::size_t port = 0; port < loop.ports.size(); ++port) {
+    if (loop.ports[port].role == role && loop.ports[port].node != no_node) visit(port, loop.ports[port].node);
+  }
+}
+
 std::string expression(const Node& node, FunctionRef<std::string(Id)> value_of, std::string_view scope) {
   std::array<std::string, 3> in;
   for (int index = 0; index < arity(node.op); ++index) in[index] = value_of(node.in[index]);
